@@ -1,0 +1,119 @@
+// Package conntrack deletes the entries that hold UDP flows to a dead path.
+package conntrack
+
+import (
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Flows is the connection tracking table.
+type Flows interface {
+	// Clean soon deletes the entries of flows to a frontend that are not
+	// answered by one of its live real servers. It does not block.
+	Clean(frontend model.Frontend, live []netip.AddrPort)
+}
+
+// pause follows each pass, which reads the whole table, so that a burst of changes shares one.
+const pause = 200 * time.Millisecond
+
+// Cleaner is the real Flows of one family. It works off the sync loop.
+type Cleaner struct {
+	family  model.Family
+	conn    *bounded.Conn[*netlink.Handle]
+	cleaned func(deleted int, took time.Duration)
+	wake    chan struct{}
+
+	mu      sync.Mutex
+	pending staleFlows
+}
+
+// NewCleaner starts a cleaner that calls cleaned after each pass, until ctx ends.
+func NewCleaner(ctx context.Context, family model.Family, cleaned func(deleted int, took time.Duration)) *Cleaner {
+	c := &Cleaner{
+		family: family, conn: bounded.Netlink(unix.NETLINK_NETFILTER), cleaned: cleaned,
+		wake: make(chan struct{}, 1), pending: staleFlows{},
+	}
+	go c.run(ctx)
+	return c
+}
+
+// Clean implements Flows.
+func (c *Cleaner) Clean(frontend model.Frontend, live []netip.AddrPort) {
+	c.mu.Lock()
+	c.pending[frontend] = live
+	c.mu.Unlock()
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (c *Cleaner) run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.wake:
+		}
+		for rest := time.Second; ctx.Err() == nil; rest = min(2*rest, time.Minute) {
+			err := c.pass()
+			if err == nil {
+				break
+			}
+			klog.ErrorS(err, "Could not clean UDP conntrack entries, will try again", "family", c.family)
+			time.Sleep(rest)
+		}
+		time.Sleep(pause)
+	}
+}
+
+func (c *Cleaner) pass() error {
+	c.mu.Lock()
+	batch := c.pending
+	c.pending = staleFlows{}
+	c.mu.Unlock()
+	if len(batch) == 0 {
+		return nil
+	}
+	family := netlink.InetFamily(unix.AF_INET)
+	if c.family == model.IPv6 {
+		family = unix.AF_INET6
+	}
+	started := time.Now()
+	deleted, err := bounded.Call(c.conn, func(h *netlink.Handle) (uint, error) {
+		return h.ConntrackDeleteFilters(netlink.ConntrackTable, family, batch)
+	})
+	c.cleaned(int(deleted), time.Since(started))
+	if err != nil {
+		// An abandoned call may still read the batch, and later requests are fresher.
+		retry := maps.Clone(batch)
+		c.mu.Lock()
+		maps.Copy(retry, c.pending)
+		c.pending = retry
+		c.mu.Unlock()
+	}
+	return err
+}
+
+// staleFlows gives the live real servers of each frontend to clean.
+type staleFlows map[model.Frontend][]netip.AddrPort
+
+// MatchConntrackFlow goes by the original destination, so it also finds flows
+// that were diverted, and those that began before their Service existed.
+func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+	dialled, _ := netip.AddrFromSlice(flow.Forward.DstIP)
+	live, found := s[model.Frontend{Addr: dialled.Unmap(), Port: flow.Forward.DstPort, Protocol: model.Protocol(flow.Forward.Protocol)}]
+	answering, _ := netip.AddrFromSlice(flow.Reverse.SrcIP)
+	return found && !slices.Contains(live, netip.AddrPortFrom(answering.Unmap(), flow.Reverse.SrcPort))
+}

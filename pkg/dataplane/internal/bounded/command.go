@@ -1,0 +1,47 @@
+package bounded
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// commandDeadline allows for iptables-save on a node with 100,000 rules.
+const commandDeadline = 2 * time.Minute
+
+// Command runs a program, without a shell, and returns its standard output.
+// An error carries its standard error on one line.
+func Command(stdin []byte, name string, args ...string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), commandDeadline)
+	defer cancel()
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(stdin), &stderr
+	cmd.WaitDelay = time.Second
+	// An orphan must not write behind the back of the next instance.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+
+	type outcome struct {
+		stdout []byte
+		err    error
+	}
+	done := make(chan outcome, 1)
+	go func() {
+		stdout, err := cmd.Output()
+		done <- outcome{stdout, err}
+	}()
+	select {
+	case o := <-done:
+		if o.err != nil {
+			return nil, fmt.Errorf("%s: %w: %s", name, o.err, strings.Join(strings.Fields(stderr.String()), " "))
+		}
+		return o.stdout, nil
+	case <-ctx.Done():
+		// A process that is stuck in the kernel outlasts SIGKILL, so do not wait for it.
+		return nil, fmt.Errorf("%s: %w within %v", name, ErrStuck, commandDeadline)
+	}
+}

@@ -1,0 +1,167 @@
+// Package ipset reads and writes the kernel's hash sets over netlink.
+package ipset
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"syscall"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Sets is all the sets of a network namespace. Calls on a missing set fail with ENOENT.
+type Sets interface {
+	// Headers describes every set, by name, without reading its entries.
+	Headers() (map[string]Header, error)
+	Create(name string, shape Shape) error
+	// Destroy fails while a rule refers to the set.
+	Destroy(name string) error
+	List(name string) ([]Entry, error)
+	Has(name string, entry Entry) (bool, error)
+	// Add and Delete succeed if there is nothing to do.
+	Add(name string, entry Entry) error
+	Delete(name string, entry Entry) error
+}
+
+// Type is the kernel's name for what a set holds.
+type Type string
+
+// The types in use.
+const (
+	Addresses        Type = "hash:ip"
+	Frontends        Type = "hash:ip,port"
+	FrontendsAndHost Type = "hash:ip,port,ip"
+	FrontendsAndNet  Type = "hash:ip,port,net"
+)
+
+// Shape is what is fixed when a set is created.
+type Shape struct {
+	Type   Type
+	Family model.Family
+}
+
+// Header is a set's shape and its number of entries.
+type Header struct {
+	Shape
+	Entries int
+}
+
+// Entry is an element of any type of set. Fields that the type lacks are zero.
+type Entry struct {
+	model.Frontend
+	Source netip.Prefix
+}
+
+// String formats the fields that are set.
+func (e Entry) String() string {
+	switch {
+	case e.Protocol == 0:
+		return e.Addr.String()
+	case e.Source.IsValid():
+		return e.Frontend.String() + " from " + e.Source.String()
+	}
+	return e.Frontend.String()
+}
+
+// MaxEntries is the capacity of each set. A set's memory grows with its use, not with this.
+const MaxEntries = 1 << 24
+
+// ErrFull reports a set that holds MaxEntries.
+var ErrFull = fmt.Errorf("the set is at its limit of %d entries", MaxEntries)
+
+// revision is the oldest that knows SCTP. An older ipset binary, such as a
+// CNI plugin's, fails on the whole listing if one set is newer than it knows.
+const revision = 1
+
+// Kernel is the real Sets.
+type Kernel struct {
+	conn *bounded.Conn[*netlink.Handle]
+}
+
+// New returns the sets of this network namespace.
+func New() *Kernel { return &Kernel{conn: bounded.Netlink(unix.NETLINK_NETFILTER)} }
+
+// Create implements Sets.
+func (k *Kernel) Create(name string, shape Shape) error {
+	options := netlink.IpsetCreateOptions{Family: unix.AF_INET, Revision: revision, MaxElements: MaxEntries}
+	if shape.Family == model.IPv6 {
+		options.Family = unix.AF_INET6
+	}
+	return k.conn.Do(func(h *netlink.Handle) error { return h.IpsetCreate(name, string(shape.Type), options) })
+}
+
+// Destroy implements Sets.
+func (k *Kernel) Destroy(name string) error {
+	return k.conn.Do(func(h *netlink.Handle) error { return h.IpsetDestroy(name) })
+}
+
+// List implements Sets.
+func (k *Kernel) List(name string) ([]Entry, error) {
+	set, err := bounded.Call(k.conn, func(h *netlink.Handle) (*netlink.IPSetResult, error) { return h.IpsetList(name) })
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]Entry, len(set.Entries))
+	for i := range set.Entries {
+		entries[i] = fromLibrary(&set.Entries[i])
+	}
+	return entries, nil
+}
+
+// Has implements Sets.
+func (k *Kernel) Has(name string, entry Entry) (bool, error) {
+	return bounded.Call(k.conn, func(h *netlink.Handle) (bool, error) { return h.IpsetTest(name, toLibrary(entry)) })
+}
+
+// Add implements Sets.
+func (k *Kernel) Add(name string, entry Entry) error {
+	err := k.conn.Do(func(h *netlink.Handle) error { return h.IpsetAdd(name, toLibrary(entry)) })
+	if errors.Is(err, nl.IPSetError(nl.IPSET_ERR_TYPE_SPECIFIC)) {
+		return ErrFull
+	}
+	return err
+}
+
+// Delete implements Sets.
+func (k *Kernel) Delete(name string, entry Entry) error {
+	return k.conn.Do(func(h *netlink.Handle) error { return h.IpsetDel(name, toLibrary(entry)) })
+}
+
+// IsMissing reports whether a call failed because its set does not exist.
+func IsMissing(err error) bool { return errors.Is(err, syscall.ENOENT) }
+
+func toLibrary(entry Entry) *netlink.IPSetEntry {
+	// Replace is the library's name for "no error if there is nothing to do".
+	out := &netlink.IPSetEntry{IP: entry.Addr.AsSlice(), Replace: true}
+	if entry.Protocol != 0 {
+		out.Protocol, out.Port = new(uint8(entry.Protocol)), new(entry.Port)
+	}
+	if entry.Source.IsValid() {
+		out.IP2 = entry.Source.Addr().AsSlice()
+		if !entry.Source.IsSingleIP() {
+			out.CIDR2 = uint8(entry.Source.Bits())
+		}
+	}
+	return out
+}
+
+func fromLibrary(in *netlink.IPSetEntry) Entry {
+	var entry Entry
+	entry.Addr, _ = netip.AddrFromSlice(in.IP)
+	if in.Protocol != nil && in.Port != nil {
+		entry.Protocol, entry.Port = model.Protocol(*in.Protocol), *in.Port
+	}
+	if source, ok := netip.AddrFromSlice(in.IP2); ok {
+		entry.Source = netip.PrefixFrom(source, source.BitLen())
+		if in.CIDR2 != 0 {
+			entry.Source = netip.PrefixFrom(source, int(in.CIDR2))
+		}
+	}
+	return entry
+}

@@ -1,0 +1,262 @@
+// Package iptables keeps our chains, and the jumps to them, in the backend that the host uses.
+package iptables
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Prefix starts the name of every chain and set that is ours.
+const Prefix = "IPVS-PROXY-"
+
+// Rules is the iptables rules of one family.
+type Rules interface {
+	// Ensure makes these the only chains with our Prefix. Each table changes in
+	// one step. It starts no process if neither they nor the kernel have changed.
+	Ensure([]Chain) (Outcome, error)
+	// Find lists the chains, in any backend, that match.
+	Find(match func(ChainID) bool) ([]ChainID, error)
+	// Remove deletes the matching chains in every backend, with the jumps from
+	// built-in chains. One that is shared stays if another program refers to it.
+	Remove(match, shared func(ChainID) bool) error
+}
+
+// Table names an iptables table.
+type Table string
+
+// The tables, in the order of writing: guards before all that lets traffic in.
+const (
+	Raw    Table = "raw"
+	Mangle Table = "mangle"
+	Filter Table = "filter"
+	NAT    Table = "nat"
+)
+
+func tables() []Table { return []Table{Raw, Mangle, Filter, NAT} }
+
+// ChainID names a chain.
+type ChainID struct {
+	Table Table
+	Name  string
+}
+
+// String formats the name as TABLE/CHAIN.
+func (id ChainID) String() string { return string(id.Table) + "/" + id.Name }
+
+// IsOurs reports whether a chain has our Prefix.
+func IsOurs(id ChainID) bool { return strings.HasPrefix(id.Name, Prefix) }
+
+// Chain is one of our chains.
+type Chain struct {
+	ChainID
+	// Rules are written as they follow "-A CHAIN".
+	Rules []string
+	// Keep leaves the rules that the chain has, and ignores Rules.
+	Keep bool
+	// From is the built-in chain that jumps here, if any.
+	From  string
+	Place Place
+}
+
+func (c Chain) equal(other Chain) bool {
+	return c.ChainID == other.ChainID && c.Keep == other.Keep && c.From == other.From && c.Place == other.Place &&
+		slices.Equal(c.Rules, other.Rules)
+}
+
+// Place is where a jump goes in its built-in chain.
+type Place uint8
+
+// The places of a jump.
+const (
+	// First inserts it at the top, and lets others get ahead later.
+	First Place = iota
+	// Last keeps it behind every rule that could drop a packet.
+	Last
+	// NotYet does not add it, and does not remove it.
+	NotYet
+)
+
+// Outcome says what Ensure did.
+type Outcome struct {
+	Wrote bool
+	// Repaired says that another program had changed what we wrote.
+	Repaired bool
+}
+
+// Kernel is the real Rules.
+type Kernel struct {
+	backend backend
+	others  []backend
+
+	// written is what Ensure was last asked for, and saved how iptables-save
+	// then spelt it. Comparing with that needs no knowledge of its spelling.
+	written []Chain
+	saved   map[ChainID][]string
+	// generation is the kernel's when we last saw that all was well.
+	generation generation
+}
+
+// New finds the backend that this host uses for a family.
+func New(family model.Family) (*Kernel, error) {
+	backends, err := findBackends(family)
+	if err != nil {
+		return nil, err
+	}
+	return &Kernel{backend: backends[0], others: backends[1:]}, nil
+}
+
+// Backend returns the name of the program in use.
+func (k *Kernel) Backend() string { return k.backend.program }
+
+// Ensure implements Rules.
+func (k *Kernel) Ensure(chains []Chain) (Outcome, error) {
+	now := k.backend.generation()
+	if now != unknownGeneration && now == k.generation && slices.EqualFunc(chains, k.written, Chain.equal) {
+		return Outcome{}, nil
+	}
+	k.generation = unknownGeneration
+	present, err := k.backend.save()
+	if err != nil {
+		return Outcome{}, err
+	}
+	script, repaired := k.script(chains, present)
+	outcome := Outcome{Wrote: len(script) > 0, Repaired: repaired}
+	if outcome.Wrote {
+		first := k.written == nil
+		// If this fails half-way, nothing is known about any table.
+		k.written, k.saved = nil, nil
+		if err := k.backend.restore(script); err != nil {
+			return Outcome{}, err
+		}
+		now = k.backend.generation()
+		if present, err = k.backend.save(); err != nil {
+			return Outcome{}, err
+		}
+		if err := verify(chains, present); err != nil {
+			return Outcome{}, err
+		}
+		if first {
+			// The host may have changed its backend since our last run.
+			if err := remove(k.others, IsOurs, never); err != nil && !errors.Is(err, ErrReferenced) {
+				return Outcome{}, err
+			}
+		}
+	}
+	k.written, k.generation, k.saved = slices.Clone(chains), now, map[ChainID][]string{}
+	for _, chain := range chains {
+		// The copies let go of the whole listing, which can be very large.
+		for _, rule := range present.rules[chain.ChainID] {
+			k.saved[chain.ChainID] = append(k.saved[chain.ChainID], strings.Clone(rule))
+		}
+	}
+	return outcome, nil
+}
+
+func never(ChainID) bool { return false }
+
+// script returns the input for iptables-restore that turns present into chains.
+func (k *Kernel) script(chains []Chain, present *listing) (script []byte, repaired bool) {
+	edits := edits{}
+	wanted := map[ChainID]bool{}
+	for _, chain := range chains {
+		wanted[chain.ChainID] = true
+		edit := edits.of(chain.Table)
+		rules, exists := present.rules[chain.ChainID]
+		at := slices.IndexFunc(k.written, func(c Chain) bool { return c.ChainID == chain.ChainID })
+		altered := at >= 0 && (!exists || !slices.Equal(rules, k.saved[chain.ChainID]))
+		switch {
+		case chain.Keep && exists:
+		case at >= 0 && !altered && !k.written[at].Keep && slices.Equal(k.written[at].Rules, chain.Rules):
+		case exists && len(rules) == 0 && len(chain.Rules) == 0:
+		default:
+			edit.replace(chain.Name, chain.Rules)
+		}
+		lostJump := placeJump(edit, chain, present) && at >= 0 && k.written[at].Place != NotYet
+		repaired = repaired || altered || lostJump
+	}
+	obsolete := func(id ChainID) bool { return IsOurs(id) && !wanted[id] }
+	edits.remove(present, obsolete, never)
+	return edits.script(), repaired
+}
+
+// placeJump edits the built-in chain if need be, and reports whether the jump was missing.
+func placeJump(edit *edit, chain Chain, present *listing) (missing bool) {
+	if chain.From == "" || chain.Place == NotYet {
+		return false
+	}
+	rules := present.rules[ChainID{chain.Table, chain.From}]
+	jump := "-j " + chain.Name
+	at := slices.Index(rules, jump)
+	switch {
+	case at < 0 && chain.Place == First:
+		edit.command("-I", chain.From, jump)
+	case at < 0:
+		edit.command("-A", chain.From, jump)
+	case chain.Place == Last && slices.ContainsFunc(rules[at+1:], mayDrop):
+		edit.command("-D", chain.From, jump)
+		edit.command("-A", chain.From, jump)
+	}
+	return at < 0
+}
+
+// mayDrop is false for the rules that Calico insists on having last, so that we do not take turns for ever.
+func mayDrop(rule string) bool {
+	return !slices.Contains([]string{"", "ACCEPT", "MARK", "CONNMARK", "LOG", "NFLOG", "TCPMSS"}, target(rule))
+}
+
+// verify catches a change by someone else between our write and the listing that we remember.
+func verify(chains []Chain, present *listing) error {
+	for _, chain := range chains {
+		rules, exists := present.rules[chain.ChainID]
+		if !exists || !chain.Keep && len(rules) != len(chain.Rules) || placeJump(&edit{}, chain, present) {
+			return fmt.Errorf("chain %v was changed as soon as it was written", chain.ChainID)
+		}
+	}
+	return nil
+}
+
+// Find implements Rules.
+func (k *Kernel) Find(match func(ChainID) bool) ([]ChainID, error) {
+	var found []ChainID
+	for _, b := range append([]backend{k.backend}, k.others...) {
+		present, err := b.saveIfUsed()
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, present.matching(match)...)
+	}
+	return found, nil
+}
+
+// Remove implements Rules.
+func (k *Kernel) Remove(match, shared func(ChainID) bool) error {
+	if slices.ContainsFunc(k.written, func(c Chain) bool { return match(c.ChainID) }) {
+		k.written, k.saved = nil, nil
+	}
+	return remove(append([]backend{k.backend}, k.others...), match, shared)
+}
+
+func remove(backends []backend, match, shared func(ChainID) bool) error {
+	var held []string
+	for _, b := range backends {
+		present, err := b.saveIfUsed()
+		if err != nil {
+			return err
+		}
+		edits := edits{}
+		held = append(held, edits.remove(present, match, shared)...)
+		if script := edits.script(); len(script) > 0 {
+			if err := b.restore(script); err != nil {
+				return err
+			}
+		}
+	}
+	if len(held) > 0 {
+		return fmt.Errorf("%w: %s", ErrReferenced, strings.Join(held, ", "))
+	}
+	return nil
+}

@@ -1,0 +1,65 @@
+package iptables
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// listing is the output of iptables-save.
+type listing struct {
+	// rules has a key for every chain. A rule is the text after "-A CHAIN".
+	rules map[ChainID][]string
+	order []ChainID
+}
+
+func parseListing(text string) (*listing, error) {
+	l := &listing{rules: map[ChainID][]string{}}
+	var table Table
+	for line := range strings.Lines(text) {
+		line = strings.TrimRight(line, " \n")
+		switch {
+		case strings.HasPrefix(line, "*"):
+			table = Table(line[1:])
+		case strings.HasPrefix(line, ":"):
+			name, _, _ := strings.Cut(line[1:], " ")
+			id := ChainID{table, name}
+			l.rules[id], l.order = nil, append(l.order, id)
+		case strings.HasPrefix(line, "-A "):
+			name, rule, _ := strings.Cut(line[3:], " ")
+			id := ChainID{table, name}
+			l.rules[id] = append(l.rules[id], rule)
+		case strings.HasPrefix(line, "# Table") && strings.Contains(line, "incompatible"):
+			// The table would look empty, and every attempt would add our jumps again.
+			return nil, fmt.Errorf("iptables cannot read rules that nft wrote (%s): move them to a table of their own", line[2:])
+		}
+	}
+	return l, nil
+}
+
+func (l *listing) matching(match func(ChainID) bool) []ChainID {
+	return slices.DeleteFunc(slices.Clone(l.order), func(id ChainID) bool { return !match(id) })
+}
+
+// target returns what a rule jumps or goes to, or "".
+func target(rule string) string {
+	quoted, escaped := false, false
+	for i := 0; i < len(rule); i++ {
+		switch {
+		case escaped:
+			escaped = false
+		case rule[i] == '\\':
+			escaped = true
+		case rule[i] == '"':
+			quoted = !quoted
+		case !quoted && (i == 0 || rule[i-1] == ' ') && (strings.HasPrefix(rule[i:], "-j ") || strings.HasPrefix(rule[i:], "-g ")):
+			name, _, _ := strings.Cut(rule[i+3:], " ")
+			return name
+		}
+	}
+	return ""
+}
+
+func isBuiltIn(chain string) bool {
+	return slices.Contains([]string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}, chain)
+}

@@ -1,0 +1,190 @@
+// Package ipvs reads and writes the kernel's table of virtual servers.
+package ipvs
+
+import (
+	"errors"
+	"net/netip"
+	"syscall"
+
+	mobyipvs "github.com/moby/ipvs"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Table is the IPVS table. Errors are the kernel's: EEXIST for a duplicate,
+// ESRCH for a missing virtual server, ENOENT for a missing real server or scheduler.
+type Table interface {
+	// List may miss or repeat entries while another program writes.
+	List() ([]model.Frontend, error)
+	Get(model.Frontend) (options Options, found bool, err error)
+	Create(model.Frontend, Options) error
+	Update(model.Frontend, Options) error
+	Delete(model.Frontend) error
+
+	// RealServers is empty for a virtual server that does not exist.
+	RealServers(model.Frontend) ([]RealServer, error)
+	AddReal(model.Frontend, RealServer) error
+	UpdateReal(model.Frontend, RealServer) error
+	DeleteReal(model.Frontend, netip.AddrPort) error
+}
+
+// Options are all the settings of a virtual server, as the kernel holds them.
+type Options struct {
+	Scheduler               string
+	Flags, Timeout, Netmask uint32
+}
+
+// Virtual server flags, from linux/ip_vs.h.
+const (
+	flagPersistent = 0x1
+	flagHashed     = 0x2 // the kernel's own bookkeeping
+	flagFallback   = 0x8
+	flagHashPort   = 0x10
+)
+
+// OptionsFor translates a choice of balancing.
+func OptionsFor(family model.Family, balancing model.Balancing) Options {
+	options := Options{Scheduler: balancing.Scheduler, Timeout: balancing.AffinitySeconds, Netmask: 0xffffffff}
+	if family == model.IPv6 {
+		options.Netmask = 128
+	}
+	if balancing.AffinitySeconds > 0 {
+		options.Flags |= flagPersistent
+	}
+	if balancing.Fallback {
+		options.Flags |= flagFallback
+	}
+	if balancing.HashPort {
+		options.Flags |= flagHashPort
+	}
+	return options
+}
+
+// RealServer is a destination as the kernel holds it.
+type RealServer struct {
+	Addr netip.AddrPort
+	RealOptions
+	// Connections counts active and inactive ones. It is only read.
+	Connections int
+}
+
+// RealOptions are the settings of a real server.
+type RealOptions struct {
+	Weight uint16
+	// Forwarding is 0 for NAT.
+	Forwarding                     uint32
+	UpperThreshold, LowerThreshold uint32
+}
+
+// Kernel is the real Table.
+type Kernel struct {
+	conn *bounded.Conn[*mobyipvs.Handle]
+}
+
+// New returns the table of this network namespace. Call Load first: the
+// library looks for IPVS only once.
+func New() *Kernel {
+	return &Kernel{conn: &bounded.Conn[*mobyipvs.Handle]{
+		Open:  func() (*mobyipvs.Handle, error) { return mobyipvs.New("") },
+		Close: (*mobyipvs.Handle).Close,
+	}}
+}
+
+// List implements Table. It leaves out firewall-mark servers, which are never ours.
+func (k *Kernel) List() ([]model.Frontend, error) {
+	services, err := bounded.Call(k.conn, (*mobyipvs.Handle).GetServices)
+	frontends := make([]model.Frontend, 0, len(services))
+	for _, s := range services {
+		if addr, ok := netip.AddrFromSlice(s.Address); ok && s.FWMark == 0 {
+			frontends = append(frontends, model.Frontend{Addr: addr, Port: s.Port, Protocol: model.Protocol(s.Protocol)})
+		}
+	}
+	return frontends, err
+}
+
+// Get implements Table.
+func (k *Kernel) Get(f model.Frontend) (Options, bool, error) {
+	s, err := bounded.Call(k.conn, func(h *mobyipvs.Handle) (*mobyipvs.Service, error) { return h.GetService(service(f, Options{})) })
+	if errors.Is(err, syscall.ESRCH) {
+		return Options{}, false, nil
+	}
+	if err != nil {
+		return Options{}, false, err
+	}
+	return Options{Scheduler: s.SchedName, Flags: s.Flags &^ flagHashed, Timeout: s.Timeout, Netmask: s.Netmask}, true, nil
+}
+
+// Create implements Table.
+func (k *Kernel) Create(f model.Frontend, options Options) error {
+	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.NewService(service(f, options)) })
+}
+
+// Update implements Table.
+func (k *Kernel) Update(f model.Frontend, options Options) error {
+	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.UpdateService(service(f, options)) })
+}
+
+// Delete implements Table.
+func (k *Kernel) Delete(f model.Frontend) error {
+	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.DelService(service(f, Options{})) })
+}
+
+// RealServers implements Table.
+func (k *Kernel) RealServers(f model.Frontend) ([]RealServer, error) {
+	destinations, err := bounded.Call(k.conn, func(h *mobyipvs.Handle) ([]*mobyipvs.Destination, error) {
+		return h.GetDestinations(service(f, Options{}))
+	})
+	if err != nil {
+		return nil, err
+	}
+	reals := make([]RealServer, len(destinations))
+	for i, d := range destinations {
+		addr, _ := netip.AddrFromSlice(d.Address)
+		reals[i] = RealServer{
+			Addr: netip.AddrPortFrom(addr, d.Port),
+			RealOptions: RealOptions{
+				Weight: uint16(d.Weight), Forwarding: d.ConnectionFlags,
+				UpperThreshold: d.UpperThreshold, LowerThreshold: d.LowerThreshold,
+			},
+			Connections: d.ActiveConnections + d.InactiveConnections,
+		}
+	}
+	return reals, nil
+}
+
+// AddReal implements Table.
+func (k *Kernel) AddReal(f model.Frontend, r RealServer) error {
+	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.NewDestination(service(f, Options{}), destination(r)) })
+}
+
+// UpdateReal implements Table.
+func (k *Kernel) UpdateReal(f model.Frontend, r RealServer) error {
+	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.UpdateDestination(service(f, Options{}), destination(r)) })
+}
+
+// DeleteReal implements Table.
+func (k *Kernel) DeleteReal(f model.Frontend, addr netip.AddrPort) error {
+	return k.conn.Do(func(h *mobyipvs.Handle) error {
+		return h.DelDestination(service(f, Options{}), destination(RealServer{Addr: addr}))
+	})
+}
+
+func service(f model.Frontend, options Options) *mobyipvs.Service {
+	family := uint16(unix.AF_INET)
+	if f.Addr.Is6() {
+		family = unix.AF_INET6
+	}
+	return &mobyipvs.Service{
+		AddressFamily: family, Address: f.Addr.AsSlice(), Port: f.Port, Protocol: uint16(f.Protocol),
+		SchedName: options.Scheduler, Flags: options.Flags, Timeout: options.Timeout, Netmask: options.Netmask,
+	}
+}
+
+func destination(r RealServer) *mobyipvs.Destination {
+	return &mobyipvs.Destination{
+		Address: r.Addr.Addr().AsSlice(), Port: r.Addr.Port(), Weight: int(r.Weight), ConnectionFlags: r.Forwarding,
+		UpperThreshold: r.UpperThreshold, LowerThreshold: r.LowerThreshold,
+	}
+}

@@ -1,0 +1,75 @@
+package sysctl
+
+import (
+	"fmt"
+	"time"
+)
+
+// ForIPVS returns what IPVS needs on the given kernel release.
+func ForIPVS(release string, strictARP bool) []Setting {
+	const vs = "proc/sys/net/ipv4/vs/"
+	settings := []Setting{
+		// Masquerading and stateful rules need IPVS flows in conntrack.
+		{Path: vs + "conntrack", Value: 1},
+		// Flows to a deleted real server end, instead of being dropped in silence.
+		{Path: vs + "expire_nodest_conn", Value: 1},
+		// Affinity leaves a draining real server.
+		{Path: vs + "expire_quiescent_template", Value: 1},
+		// The kernel cannot send "fragmentation needed" from a steered address.
+		{Path: vs + "pmtu_disc", Value: 0},
+		{Path: vs + "conn_reuse_mode", Value: connReuseMode(release)},
+		{Path: "proc/sys/net/ipv4/ip_forward", Value: 1},
+	}
+	if strictARP {
+		settings = append(settings,
+			Setting{Path: "proc/sys/net/ipv4/conf/all/arp_ignore", Value: 1},
+			Setting{Path: "proc/sys/net/ipv4/conf/all/arp_announce", Value: 2})
+	}
+	return settings
+}
+
+// connReuseMode 1 schedules a reused source port afresh. Before Linux 5.9 that
+// cost each such connection its first SYN, and so a second.
+func connReuseMode(release string) int {
+	var major, minor int
+	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && (major < 5 || major == 5 && minor < 9) {
+		return 0
+	}
+	return 1
+}
+
+// Conntrack is the configuration of connection tracking. Zero leaves a setting as it is.
+type Conntrack struct {
+	MaxPerCore, Min                              int
+	TCPEstablished, TCPCloseWait, UDP, UDPStream time.Duration
+	TCPBeLiberal                                 bool
+}
+
+// maxScaledEntries keeps the table of a machine with hundreds of cores within reason.
+const maxScaledEntries = 1 << 20
+
+// ForConntrack returns the settings for a machine with so many CPUs.
+func ForConntrack(c Conntrack, cpus int) []Setting {
+	const netfilter = "proc/sys/net/netfilter/nf_conntrack_"
+	var settings []Setting
+	if c.MaxPerCore > 0 {
+		entries := max(min(c.MaxPerCore*cpus, maxScaledEntries), c.Min)
+		settings = append(settings,
+			Setting{Path: netfilter + "max", Value: entries, AtLeast: true, HostWide: true},
+			// The same number as the module's hashsize, but readable without privilege.
+			Setting{Path: netfilter + "buckets", Value: entries / 4, AtLeast: true, HostWide: true})
+	}
+	set := func(name string, value int) {
+		if value > 0 {
+			settings = append(settings, Setting{Path: netfilter + name, Value: value})
+		}
+	}
+	set("tcp_timeout_established", int(c.TCPEstablished.Seconds()))
+	set("tcp_timeout_close_wait", int(c.TCPCloseWait.Seconds()))
+	set("udp_timeout", int(c.UDP.Seconds()))
+	set("udp_timeout_stream", int(c.UDPStream.Seconds()))
+	if c.TCPBeLiberal {
+		set("tcp_be_liberal", 1)
+	}
+	return settings
+}

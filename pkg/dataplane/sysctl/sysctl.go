@@ -1,0 +1,61 @@
+// Package sysctl keeps the kernel settings that IPVS and conntrack need.
+package sysctl
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// Setting is one number under /proc/sys.
+type Setting struct {
+	// Path is relative to the root directory.
+	Path  string
+	Value int
+	// AtLeast leaves a higher value alone.
+	AtLeast bool
+	// HostWide settings are read-only outside the first network namespace, as
+	// on a node that is itself a container. There they are the host's business.
+	HostWide bool
+}
+
+// Store is the directory that holds proc: "/" outside tests.
+type Store string
+
+// Read returns the number in a file.
+func (root Store) Read(path string) (int, error) {
+	text, err := os.ReadFile(filepath.Join(string(root), path))
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(strings.TrimSpace(string(text)))
+}
+
+// Ensure writes a setting unless it holds. So a process that may not write
+// can run after a privileged one has.
+func (root Store) Ensure(s Setting) (changed bool, err error) {
+	present, err := root.Read(s.Path)
+	if err == nil && (present == s.Value || s.AtLeast && present > s.Value) {
+		return false, nil
+	}
+	if err == nil {
+		err = os.WriteFile(filepath.Join(string(root), s.Path), []byte(strconv.Itoa(s.Value)), 0)
+	}
+	switch {
+	case err == nil:
+		return true, nil
+	case errors.Is(err, fs.ErrNotExist):
+		return false, fmt.Errorf("cannot set /%s, which this kernel lacks: it needs IPVS built with connection tracking (CONFIG_IP_VS_NFCT)", s.Path)
+	}
+	return false, fmt.Errorf("cannot set /%s to %d (%w): run privileged, or after a privileged container with --init-only", s.Path, s.Value, err)
+}
+
+// IPv6Enabled reports whether interfaces can have IPv6 addresses.
+func (root Store) IPv6Enabled() bool {
+	disabled, err := root.Read("proc/sys/net/ipv6/conf/default/disable_ipv6")
+	return err == nil && disabled == 0
+}

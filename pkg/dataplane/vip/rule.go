@@ -1,0 +1,58 @@
+package vip
+
+import (
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// rulePriority comes before the rules of CNI plugins and VPNs. That takes
+// nothing from them, since only packets to a frontend carry the mark.
+const rulePriority = 8
+
+func (k *Kernel) rules(family model.Family) ([]netlink.Rule, error) {
+	return wholeDump(k.conn, func(h *netlink.Handle) ([]netlink.Rule, error) {
+		return h.RuleListFiltered(addressFamily(family), &netlink.Rule{Table: SteeringTable}, netlink.RT_FILTER_TABLE)
+	})
+}
+
+// HasRule implements Addresses.
+func (k *Kernel) HasRule(family model.Family) (bool, error) {
+	rules, err := k.rules(family)
+	return len(rules) > 0, err
+}
+
+// SetRule implements Addresses.
+func (k *Kernel) SetRule(family model.Family, mark uint32) (bool, error) {
+	rules, err := k.rules(family)
+	if err != nil {
+		return false, err
+	}
+	missing := mark != 0
+	var stale []netlink.Rule
+	for _, rule := range rules {
+		if missing && rule.Priority == rulePriority && rule.Mark == mark && rule.Mask != nil && *rule.Mask == mark && !rule.Invert {
+			missing = false
+		} else {
+			stale = append(stale, rule)
+		}
+	}
+	if !missing && len(stale) == 0 {
+		return false, nil
+	}
+	return true, k.conn.Do(func(h *netlink.Handle) error {
+		for _, rule := range stale {
+			if err := h.RuleDel(&rule); err != nil {
+				return err
+			}
+		}
+		if !missing {
+			return nil
+		}
+		rule := netlink.NewRule()
+		rule.Family, rule.Priority, rule.Table = addressFamily(family), rulePriority, SteeringTable
+		rule.Mark, rule.Mask, rule.Protocol = mark, &mark, unix.RTPROT_KERNEL
+		return h.RuleAdd(rule)
+	})
+}

@@ -1,0 +1,256 @@
+// Package vip makes Service addresses local, so that their packets reach IPVS:
+// by the dummy interface, by a local route, or by the steering table.
+package vip
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"net/netip"
+	"syscall"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+const (
+	// LinkName is kube-proxy's name for the dummy interface. Calico looks for it.
+	LinkName = "kube-ipvs0"
+	// SteeringTable is our routing table. The number spells "IPVS".
+	SteeringTable = 0x49505653
+
+	loopbackIndex = 1
+)
+
+// Addresses is the node's addresses and routes, as far as Services use them.
+type Addresses interface {
+	// EnsureLink creates the dummy interface unless it exists.
+	EnsureLink() (created bool, err error)
+	// DeleteLink deletes the dummy interface, if it exists.
+	DeleteLink() error
+	HasLink() (bool, error)
+	// SetRule leaves one ip rule that sends packets with this mark to the
+	// steering table, or none if the mark is 0.
+	SetRule(family model.Family, mark uint32) (changed bool, err error)
+	HasRule(family model.Family) (bool, error)
+	// List returns every Local, whoever made it, with the source given to Add.
+	List(model.Family) (map[Local]netip.Addr, error)
+	// Add and Delete succeed if there is nothing to do. A valid source becomes
+	// the source address of the node's own packets to a Routed address.
+	Add(local Local, source netip.Addr) error
+	Delete(Local) error
+}
+
+// Kind is a way to make an address local.
+type Kind uint8
+
+// The kinds of Local.
+const (
+	// Bound is an address on the dummy interface.
+	Bound Kind = iota
+	// Routed is a route in the local table.
+	Routed
+	// Steered is a route in the steering table, which only marked packets see.
+	Steered
+)
+
+// Local is one kernel object that makes an address local.
+type Local struct {
+	Kind Kind
+	Addr netip.Addr
+}
+
+// String names the object for a log.
+func (l Local) String() string {
+	switch l.Kind {
+	case Bound:
+		return fmt.Sprintf("address %v on %s", l.Addr, LinkName)
+	case Routed:
+		return fmt.Sprintf("local route %v", l.Addr)
+	default:
+		return fmt.Sprintf("steering route %v", l.Addr)
+	}
+}
+
+// Kernel is the real Addresses.
+type Kernel struct {
+	conn *bounded.Conn[*netlink.Handle]
+	// linkIndex is the dummy interface as last seen, or 0.
+	linkIndex int
+}
+
+// New returns the addresses of this network namespace.
+func New() *Kernel { return &Kernel{conn: bounded.Netlink(unix.NETLINK_ROUTE)} }
+
+// HasLink implements Addresses.
+func (k *Kernel) HasLink() (bool, error) {
+	index, err := bounded.Call(k.conn, linkIndex)
+	if err == nil {
+		k.linkIndex = index
+	}
+	return index != 0, err
+}
+
+func linkIndex(h *netlink.Handle) (int, error) {
+	link, err := h.LinkByName(LinkName)
+	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	return link.Attrs().Index, nil
+}
+
+// EnsureLink implements Addresses. The interface stays down, as kube-proxy leaves it.
+func (k *Kernel) EnsureLink() (bool, error) {
+	if found, err := k.HasLink(); found || err != nil {
+		return false, err
+	}
+	attributes := netlink.NewLinkAttrs()
+	attributes.Name = LinkName
+	err := k.conn.Do(func(h *netlink.Handle) error { return h.LinkAdd(&netlink.Dummy{LinkAttrs: attributes}) })
+	if errors.Is(err, syscall.EOPNOTSUPP) {
+		return false, fmt.Errorf("%w: the kernel needs the dummy module", err)
+	}
+	if err != nil {
+		return false, err
+	}
+	_, err = k.HasLink()
+	return true, err
+}
+
+// DeleteLink implements Addresses.
+func (k *Kernel) DeleteLink() error {
+	if found, err := k.HasLink(); !found {
+		return err
+	}
+	link := &netlink.Dummy{LinkAttrs: netlink.LinkAttrs{Index: k.linkIndex}}
+	return k.conn.Do(func(h *netlink.Handle) error { return h.LinkDel(link) })
+}
+
+// List implements Addresses.
+func (k *Kernel) List(family model.Family) (map[Local]netip.Addr, error) {
+	if _, err := k.HasLink(); err != nil {
+		return nil, err
+	}
+	dummy := k.linkIndex
+	return wholeDump(k.conn, func(h *netlink.Handle) (map[Local]netip.Addr, error) {
+		addresses, err := h.AddrList(nil, addressFamily(family))
+		if err != nil {
+			return nil, err
+		}
+		locals := map[Local]netip.Addr{}
+		for _, address := range addresses {
+			if addr, single := singleAddr(address.IPNet); single && address.LinkIndex == dummy {
+				locals[Local{Kind: Bound, Addr: addr}] = netip.Addr{}
+			}
+		}
+		filter := &netlink.Route{Type: unix.RTN_LOCAL, LinkIndex: loopbackIndex, Table: unix.RT_TABLE_UNSPEC}
+		const fields = netlink.RT_FILTER_TYPE | netlink.RT_FILTER_OIF | netlink.RT_FILTER_TABLE
+		err = h.RouteListFilteredIter(addressFamily(family), filter, fields, func(route netlink.Route) bool {
+			addr, single := singleAddr(route.Dst)
+			switch {
+			case single && route.Table == SteeringTable:
+				locals[Local{Kind: Steered, Addr: addr}] = netip.Addr{}
+			case single && route.Table == unix.RT_TABLE_LOCAL && route.Priority == routedMetric:
+				source, _ := netip.AddrFromSlice(route.Src)
+				locals[Local{Kind: Routed, Addr: addr}] = source.Unmap()
+			}
+			return true
+		})
+		return locals, err
+	})
+}
+
+// wholeDump repeats a listing that a concurrent change interrupted, and never returns a part.
+func wholeDump[Items any](conn *bounded.Conn[*netlink.Handle], list func(*netlink.Handle) (Items, error)) (Items, error) {
+	const attempts = 5
+	for attempt := 1; ; attempt++ {
+		items, err := bounded.Call(conn, list)
+		if err == nil {
+			return items, nil
+		}
+		if !errors.Is(err, netlink.ErrDumpInterrupted) || attempt == attempts {
+			var none Items
+			return none, err
+		}
+	}
+}
+
+// Add implements Addresses.
+func (k *Kernel) Add(local Local, source netip.Addr) error {
+	address := k.address(local.Addr)
+	return k.conn.Do(func(h *netlink.Handle) error {
+		if local.Kind == Bound {
+			return ignore(h.AddrAdd(nil, address), syscall.EEXIST)
+		}
+		return h.RouteReplace(route(local, source))
+	})
+}
+
+// Delete implements Addresses.
+func (k *Kernel) Delete(local Local) error {
+	address := k.address(local.Addr)
+	return k.conn.Do(func(h *netlink.Handle) error {
+		if local.Kind == Bound {
+			return ignore(h.AddrDel(nil, address), syscall.EADDRNOTAVAIL, syscall.ENODEV)
+		}
+		return ignore(h.RouteDel(route(local, netip.Addr{})), syscall.ESRCH)
+	})
+}
+
+func (k *Kernel) address(addr netip.Addr) *netlink.Addr {
+	address := &netlink.Addr{IPNet: netlink.NewIPNet(addr.AsSlice()), LinkIndex: k.linkIndex}
+	if addr.Is6() {
+		// Every node holds the address, so it must not look for duplicates. With
+		// no preferred lifetime it is deprecated, and never chosen as a source.
+		address.Flags = unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE
+		address.ValidLft = math.MaxUint32
+	}
+	return address
+}
+
+// routedMetric tells our routes in the local table from those that addresses bring.
+const routedMetric = SteeringTable
+
+// route has protocol "kernel", which systemd-networkd leaves alone when it restarts.
+func route(local Local, source netip.Addr) *netlink.Route {
+	r := &netlink.Route{
+		Dst: netlink.NewIPNet(local.Addr.AsSlice()), LinkIndex: loopbackIndex, Table: SteeringTable,
+		Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, Protocol: unix.RTPROT_KERNEL,
+	}
+	if local.Kind == Routed {
+		r.Table, r.Priority, r.Src = unix.RT_TABLE_LOCAL, routedMetric, source.AsSlice()
+	}
+	return r
+}
+
+func singleAddr(network *net.IPNet) (netip.Addr, bool) {
+	if network == nil {
+		return netip.Addr{}, false
+	}
+	addr, ok := netip.AddrFromSlice(network.IP)
+	ones, size := network.Mask.Size()
+	return addr.Unmap(), ok && ones == size
+}
+
+func addressFamily(family model.Family) int {
+	if family == model.IPv6 {
+		return unix.AF_INET6
+	}
+	return unix.AF_INET
+}
+
+func ignore(err error, harmless ...syscall.Errno) error {
+	for _, errno := range harmless {
+		if errors.Is(err, errno) {
+			return nil
+		}
+	}
+	return err
+}

@@ -1,0 +1,212 @@
+package vip
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
+)
+
+// Observer hears of changes to the node's addresses and routes, ours included.
+type Observer interface {
+	// NodeAddresses gives, in order, the addresses that can serve NodePorts.
+	NodeAddresses([]netip.Addr)
+	// Lost reports a deleted object.
+	Lost(Local)
+	// Disturbed reports that anything may have been lost.
+	Disturbed()
+}
+
+// hostAddress is an address on one interface. Two interfaces may hold the same.
+type hostAddress struct {
+	link int
+	addr netip.Addr
+}
+
+// watcher keeps the node's addresses from events alone, because a listing also
+// walks the thousands on the dummy interface.
+type watcher struct {
+	observer  Observer
+	conn      *bounded.Conn[*netlink.Handle]
+	events    *os.File
+	dummy     int
+	addresses map[hostAddress]struct{}
+}
+
+// Watch reports the node's addresses before it returns, and then every change until ctx ends.
+func Watch(ctx context.Context, observer Observer) error {
+	w := &watcher{observer: observer, conn: bounded.Netlink(unix.NETLINK_ROUTE)}
+	if err := w.subscribe(); err != nil {
+		return fmt.Errorf("watching the node's addresses: %w", err)
+	}
+	go func() {
+		for {
+			err := w.follow(ctx)
+			for ctx.Err() == nil && err != nil {
+				klog.V(2).InfoS("Missed some address events, listing again", "cause", err)
+				time.Sleep(200 * time.Millisecond)
+				err = w.subscribe()
+			}
+			if ctx.Err() != nil {
+				return
+			}
+			observer.Disturbed()
+		}
+	}()
+	return nil
+}
+
+// subscribe opens the event socket and then lists, so that nothing falls between.
+func (w *watcher) subscribe() error {
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
+	w.events = os.NewFile(uintptr(fd), "netlink")
+	// A larger buffer only makes overflows rarer; they are handled.
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 4<<20)
+	var groups uint32
+	for _, group := range []uint32{
+		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR,
+		unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE,
+	} {
+		groups |= 1 << (group - 1)
+	}
+	if err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err == nil {
+		err = w.list()
+	}
+	if err != nil {
+		_ = w.events.Close()
+	}
+	return err
+}
+
+func (w *watcher) list() (err error) {
+	if w.dummy, err = bounded.Call(w.conn, linkIndex); err != nil {
+		return err
+	}
+	listed, err := wholeDump(w.conn, func(h *netlink.Handle) ([]netlink.Addr, error) { return h.AddrList(nil, netlink.FAMILY_ALL) })
+	if err != nil {
+		return err
+	}
+	w.addresses = map[hostAddress]struct{}{}
+	for _, entry := range listed {
+		addr, _ := singleAddr(entry.IPNet)
+		if address := (hostAddress{entry.LinkIndex, addr}); w.servesNodePorts(address) {
+			w.addresses[address] = struct{}{}
+		}
+	}
+	w.publish()
+	return nil
+}
+
+// servesNodePorts leaves out loopback, from which IPVS cannot reach a pod.
+func (w *watcher) servesNodePorts(a hostAddress) bool {
+	linkLocal := a.addr.Is6() && a.addr.IsLinkLocalUnicast()
+	return a.link != w.dummy && a.addr.IsValid() && !a.addr.IsLoopback() && !a.addr.IsMulticast() && !linkLocal
+}
+
+func (w *watcher) publish() {
+	addrs := make([]netip.Addr, 0, len(w.addresses))
+	for address := range w.addresses {
+		addrs = append(addrs, address.addr)
+	}
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	w.observer.NodeAddresses(slices.Compact(addrs))
+}
+
+// follow handles events until the socket fails, as it does when it overflows.
+func (w *watcher) follow(ctx context.Context) error {
+	events := w.events
+	defer func() { _ = events.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = events.Close() })()
+	buffer := make([]byte, 64<<10)
+	for {
+		n, err := events.Read(buffer)
+		if err != nil {
+			return err
+		}
+		messages, err := syscall.ParseNetlinkMessage(buffer[:n])
+		if err != nil {
+			return err
+		}
+		for i := range messages {
+			w.handle(&messages[i])
+		}
+	}
+}
+
+func (w *watcher) handle(m *syscall.NetlinkMessage) {
+	switch m.Header.Type {
+	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
+		index := int(binary.NativeEndian.Uint32(m.Data[4:]))
+		named := unix.ByteSliceToString(attribute(m, unix.SizeofIfInfomsg, unix.IFLA_IFNAME)) == LinkName
+		// IPv4 drops a link's routes without an event when it goes down.
+		if index == w.dummy || index == loopbackIndex {
+			w.observer.Disturbed()
+		}
+		if named {
+			w.dummy = index
+		}
+	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
+		w.handleAddress(m)
+	case unix.RTM_DELROUTE:
+		addr, _ := netip.AddrFromSlice(attribute(m, unix.SizeofRtMsg, unix.RTA_DST))
+		if hasValue(m, unix.RTA_TABLE, SteeringTable) {
+			w.observer.Lost(Local{Kind: Steered, Addr: addr})
+		} else if hasValue(m, unix.RTA_PRIORITY, routedMetric) {
+			w.observer.Lost(Local{Kind: Routed, Addr: addr})
+		}
+	case unix.RTM_DELRULE:
+		if hasValue(m, unix.FRA_TABLE, SteeringTable) {
+			w.observer.Disturbed()
+		}
+	}
+}
+
+func (w *watcher) handleAddress(m *syscall.NetlinkMessage) {
+	// IFA_ADDRESS is the peer on a point-to-point link, and the only one in plain IPv6.
+	addr, ok := netip.AddrFromSlice(attribute(m, unix.SizeofIfAddrmsg, unix.IFA_LOCAL))
+	if !ok {
+		addr, _ = netip.AddrFromSlice(attribute(m, unix.SizeofIfAddrmsg, unix.IFA_ADDRESS))
+	}
+	address := hostAddress{int(binary.NativeEndian.Uint32(m.Data[4:])), addr}
+	_, known := w.addresses[address]
+	switch added := m.Header.Type == unix.RTM_NEWADDR; {
+	case !added && address.link == w.dummy:
+		w.observer.Lost(Local{Kind: Bound, Addr: addr})
+	case !added && known:
+		delete(w.addresses, address)
+		w.publish()
+	case added && !known && w.servesNodePorts(address):
+		w.addresses[address] = struct{}{}
+		w.publish()
+	}
+}
+
+// hasValue tests a 32-bit attribute of a route or a rule, whose headers have one size.
+func hasValue(m *syscall.NetlinkMessage, kind uint16, want uint32) bool {
+	value := attribute(m, unix.SizeofRtMsg, kind)
+	return len(value) == 4 && binary.NativeEndian.Uint32(value) == want
+}
+
+func attribute(m *syscall.NetlinkMessage, headerSize int, kind uint16) []byte {
+	attributes, _ := nl.ParseRouteAttr(m.Data[headerSize:])
+	for _, a := range attributes {
+		if a.Attr.Type == kind {
+			return a.Value
+		}
+	}
+	return nil
+}

@@ -1,0 +1,131 @@
+package model
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// Wanted is what one Service needs in the kernel, in one family.
+// Nobody changes it once it is planned, so its slices may be shared.
+type Wanted struct {
+	VirtualServers []VirtualServer
+	// OpenPorts are ports of the proxy's own that the firewall must admit.
+	OpenPorts []Frontend
+	// Terminating lists, in order, the endpoints that are shutting down. Once
+	// one leaves this list its pod is gone, and draining it can be cut short.
+	Terminating []netip.Addr
+}
+
+// Equal reports whether both ask for the same. Either may be nil.
+func (w *Wanted) Equal(other *Wanted) bool {
+	if w == nil || other == nil {
+		return w == other
+	}
+	return slices.EqualFunc(w.VirtualServers, other.VirtualServers, VirtualServer.equal) &&
+		slices.Equal(w.OpenPorts, other.OpenPorts) && slices.Equal(w.Terminating, other.Terminating)
+}
+
+// VirtualServer is one frontend, with all that decides the fate of its packets.
+type VirtualServer struct {
+	Frontend
+	Handling
+	Balancing   Balancing
+	RealServers []RealServer
+	// SourceRanges are the clients that a Guarded frontend admits.
+	SourceRanges []netip.Prefix
+	// InsideView, if valid, is another virtual server of the same Service and
+	// protocol. Pods and the node are diverted to it.
+	InsideView netip.AddrPort
+}
+
+func (v VirtualServer) equal(other VirtualServer) bool {
+	return v.Frontend == other.Frontend && v.Handling == other.Handling && v.Balancing == other.Balancing &&
+		v.InsideView == other.InsideView && slices.Equal(v.RealServers, other.RealServers) &&
+		slices.Equal(v.SourceRanges, other.SourceRanges)
+}
+
+// Handling is what happens to a frontend's packets before IPVS sees them.
+type Handling struct {
+	// Claim makes the whole address local. Its other ports are then refused.
+	Claim Claim
+	// Steered makes this one port local.
+	Steered bool
+	// Reserved says that the address was allocated to this Service alone, so a
+	// virtual server found there cannot be another program's.
+	Reserved bool
+	// Guarded drops every client outside SourceRanges.
+	Guarded    bool
+	Masquerade Masquerade
+	Verdict    Verdict
+}
+
+// Claim says how an address is made local.
+type Claim uint8
+
+// The ways to claim an address.
+const (
+	// Unclaimed leaves the address as it is.
+	Unclaimed Claim = iota
+	// Bound puts it on the dummy interface.
+	Bound
+	// Routed gives it a local route.
+	Routed
+)
+
+// Masquerade says whose source address is replaced by the node's.
+type Masquerade uint8
+
+// The classes of client that are masqueraded.
+const (
+	// MasqueradeNonPods follows the node's pod detector, and --masquerade-all.
+	MasqueradeNonPods Masquerade = iota
+	// MasqueradeEveryone spares no client.
+	MasqueradeEveryone
+	// MasqueradeNode touches only the node's own connections.
+	MasqueradeNode
+)
+
+// Verdict is the answer to a new connection that is not diverted.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Serve Verdict = iota
+	// Refuse answers at once, before any diversion.
+	Refuse
+	// Drop stays silent, so that a load balancer tries another node.
+	Drop
+)
+
+// Balancing says how a virtual server picks a real server.
+type Balancing struct {
+	Scheduler string
+	// AffinitySeconds pins a client to its real server. Zero is off.
+	AffinitySeconds uint32
+	// Fallback lets a hashing scheduler pass over a draining real server.
+	Fallback bool
+	// HashPort makes a hashing scheduler look at the source port too.
+	HashPort bool
+}
+
+// RealServer is one destination of a virtual server.
+type RealServer struct {
+	Addr   netip.AddrPort
+	Weight uint16
+	// Hairpin says that it may be on this node, and so be sent to itself.
+	Hairpin bool
+}
+
+// NodeRules are the facts about a node that its fixed rules depend on.
+type NodeRules struct {
+	Pods                       PodDetector
+	MasqueradeAll              bool
+	MasqueradeBit, SteeringBit uint8
+	// NodeIP, if valid, is the source of the node's packets to Routed addresses.
+	NodeIP netip.Addr
+}
+
+// Schedulers returns the names of the schedulers that Linux ships.
+func Schedulers() []string {
+	return []string{"rr", "wrr", "lc", "wlc", "sed", "nq", "sh", "dh", "mh", "fo", "ovf", "lblc", "lblcr", "twos"}
+}
