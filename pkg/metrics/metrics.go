@@ -1,0 +1,115 @@
+// Package metrics records the proxy's Prometheus metrics and serves the
+// metrics port. All of its functions are safe for concurrent use.
+package metrics
+
+import (
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// current is replaced only by tests.
+var current = newSeries()
+
+// kinds are the values of the "kind" label.
+var kinds = []string{"virtual_server", "real_server", "set", "rules", "address", "route", "sysctl"}
+
+// Init creates the series of the families that run, so that rate() sees their
+// first increase. The time of the latest sync stays absent until there is one.
+func Init(families []model.Family) {
+	for _, code := range []int{http.StatusOK, http.StatusServiceUnavailable} {
+		current.healthz.WithLabelValues(strconv.Itoa(code))
+		current.livez.WithLabelValues(strconv.Itoa(code))
+	}
+	for _, family := range families {
+		label := family.String()
+		current.syncDuration.WithLabelValues(label)
+		current.programming.WithLabelValues(label)
+		current.conntrackDuration.WithLabelValues(label)
+		current.conntrackDeleted.WithLabelValues(label)
+		current.restoreFailures.WithLabelValues(label)
+		for _, kind := range kinds {
+			current.writes.WithLabelValues(label, kind)
+			current.repairs.WithLabelValues(label, kind)
+		}
+		Queued(family) // The first sync is due.
+		SetNoLocalEndpoints(family, 0, 0)
+		SetState(family, 0, 0, 0)
+	}
+}
+
+// ServiceChanged counts a change to a Service.
+func ServiceChanged() { current.serviceChanges.Inc() }
+
+// EndpointsChanged counts a change to an EndpointSlice.
+func EndpointsChanged() { current.endpointChanges.Inc() }
+
+// SetPending records how many changes wait for a sync.
+func SetPending(services, endpoints int) {
+	current.servicesPending.Set(float64(services))
+	current.endpointsPending.Set(float64(endpoints))
+}
+
+// Queued records that a sync was asked for just now.
+func Queued(family model.Family) {
+	current.lastQueued.WithLabelValues(family.String()).SetToCurrentTime()
+}
+
+// Synced records a sync that finished just now.
+func Synced(family model.Family, took time.Duration) {
+	current.syncDuration.WithLabelValues(family.String()).Observe(took.Seconds())
+	current.lastSynced.WithLabelValues(family.String()).SetToCurrentTime()
+}
+
+// Programmed records how long after its trigger a change reached the kernel.
+func Programmed(family model.Family, sinceTrigger time.Duration) {
+	// The trigger time is from another machine's clock, which may be ahead,
+	// and a falling sum would read as a counter reset.
+	current.programming.WithLabelValues(family.String()).Observe(max(sinceTrigger, 0).Seconds())
+}
+
+// SetNoLocalEndpoints records how many Services have a Local internal or
+// external traffic policy and no endpoint on this node.
+func SetNoLocalEndpoints(family model.Family, internal, external int) {
+	current.noLocalEndpoints.WithLabelValues(family.String(), "internal").Set(float64(internal))
+	current.noLocalEndpoints.WithLabelValues(family.String(), "external").Set(float64(external))
+}
+
+// RestoreFailed counts a failed run of iptables-restore.
+func RestoreFailed(family model.Family) {
+	current.restoreFailures.WithLabelValues(family.String()).Inc()
+}
+
+// ConntrackCleaned records one pass over the conntrack table.
+func ConntrackCleaned(family model.Family, deleted int, took time.Duration) {
+	current.conntrackDeleted.WithLabelValues(family.String()).Add(float64(deleted))
+	current.conntrackDuration.WithLabelValues(family.String()).Observe(took.Seconds())
+}
+
+// Wrote counts a write to the kernel. The kind is one of virtual_server,
+// real_server, set, rules, address, route and sysctl.
+func Wrote(family model.Family, kind string) {
+	current.writes.WithLabelValues(family.String(), kind).Inc()
+}
+
+// Repaired counts a kernel object that another program changed and the proxy
+// restored. The kinds are those of [Wrote].
+func Repaired(family model.Family, kind string) {
+	current.repairs.WithLabelValues(family.String(), kind).Inc()
+}
+
+// SetState records the number of virtual servers, of draining real servers
+// and of Services that could not be programmed.
+func SetState(family model.Family, virtualServers, draining, failing int) {
+	current.virtualServers.WithLabelValues(family.String()).Set(float64(virtualServers))
+	current.draining.WithLabelValues(family.String()).Set(float64(draining))
+	current.failing.WithLabelValues(family.String()).Set(float64(failing))
+}
+
+// HealthzAnswered counts an answer to /healthz by its HTTP status.
+func HealthzAnswered(code int) { current.healthz.WithLabelValues(strconv.Itoa(code)).Inc() }
+
+// LivezAnswered counts an answer to /livez by its HTTP status.
+func LivezAnswered(code int) { current.livez.WithLabelValues(strconv.Itoa(code)).Inc() }
