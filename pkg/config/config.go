@@ -1,0 +1,99 @@
+// Package config turns kube-proxy's flags and its KubeProxyConfiguration file
+// into one validated struct, with kube-proxy's defaults and precedence.
+package config
+
+import (
+	"net/netip"
+	"time"
+
+	"k8s.io/component-base/featuregate"
+	"k8s.io/kube-proxy/config/v1alpha1"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Config is everything that the user asked for. [Flags.Load] makes it.
+type Config struct {
+	// PrintVersion is the line that --version asks for, without a newline.
+	// If it is set, nothing else is, and no method may be called.
+	PrintVersion string
+	// Cleanup asks to remove the proxy's kernel state, or with DryRun to list it.
+	Cleanup, DryRun bool
+	// InitOnly asks to do only the steps that need full privileges.
+	InitOnly bool
+	// WriteConfigTo asks to write the configuration to this path and exit.
+	WriteConfigTo string
+
+	// NodeName is the name of this machine's Node.
+	NodeName string
+	// BindAddress overrides the primary node IP, unless it is unspecified.
+	BindAddress netip.Addr
+	API         API
+
+	// HealthzAddress and MetricsAddress are zero for a disabled server.
+	HealthzAddress, MetricsAddress netip.AddrPort
+	BindHardFail, Profiling        bool
+	OOMScoreAdj                    int
+
+	DetectLocal DetectLocal
+	// PodDetectors is indexed by model.Family. It is zero for DetectByNodeCIDR.
+	// Interface names in it are safe to put into an iptables rule.
+	PodDetectors      [2]model.PodDetector
+	NodePortAddresses model.NodePortAddresses
+	MasqueradeAll     bool
+	// MasqueradeBit and SteeringBit are different bits of the packet mark.
+	MasqueradeBit, SteeringBit uint8
+	VIPBinding                 model.Binding
+	AllowExternalIPs           bool
+
+	SyncPeriod, MinSyncPeriod time.Duration
+	// Scheduler is a well-formed name, which the kernel may still not know.
+	Scheduler    string
+	ExcludeCIDRs []netip.Prefix
+	StrictARP    bool
+	// The IPVS timeouts are 0 where they are not configured.
+	TCPTimeout, TCPFinTimeout, UDPTimeout time.Duration
+	Conntrack                             Conntrack
+
+	file         string
+	effective    *v1alpha1.KubeProxyConfiguration
+	loggingGates featuregate.FeatureGate
+	clientGates  map[string]bool
+	notices      []string
+}
+
+// API says how to reach the API server.
+type API struct {
+	// Kubeconfig and Master are both empty for in-cluster credentials.
+	Kubeconfig, Master              string
+	ContentType, AcceptContentTypes string
+	QPS                             float32
+	Burst                           int
+	// Resync is the informers' resync period.
+	Resync time.Duration
+}
+
+// Conntrack holds the settings of connection tracking. A zero MaxPerCore or
+// timeout leaves the kernel's value alone.
+type Conntrack struct {
+	MaxPerCore, Min                              int
+	TCPEstablished, TCPCloseWait, UDP, UDPStream time.Duration
+	TCPBeLiberal                                 bool
+}
+
+// DetectLocal says how a pod's packets are told from others'.
+type DetectLocal uint8
+
+// The ways to detect a pod's packets.
+const (
+	// DetectByClusterCIDR goes by the configured range of pod addresses.
+	DetectByClusterCIDR DetectLocal = iota
+	// DetectByNodeCIDR goes by the Node's spec.podCIDRs.
+	DetectByNodeCIDR
+	// DetectByInterface goes by the interface on which a packet enters.
+	DetectByInterface
+)
+
+// Effective returns a copy of the configuration in kube-proxy's format, with
+// flags and defaults applied.
+func (c *Config) Effective() *v1alpha1.KubeProxyConfiguration { return c.effective.DeepCopy() }
