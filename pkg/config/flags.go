@@ -213,7 +213,6 @@ func (f *Flags) addInert() {
 	for _, name := range unreadFileFlags {
 		fs.String(name, "", "No effect: the file is not read.")
 	}
-	f.hide(unreadFileFlags...)
 }
 
 // unreadFileFlags were in kube-proxy 1.34, which had no use for them either.
