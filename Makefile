@@ -1,0 +1,56 @@
+# One setting for every build, so that all of them share Go's build cache.
+export CGO_ENABLED := 0
+
+BIN ?= bin
+VERSION ?= $(shell git describe --always --dirty 2>/dev/null)
+LDFLAGS = -X github.com/ipvs-proxy/ipvs-proxy/pkg/version.version=$(VERSION)
+
+# TESTFLAGS goes to the lab's tests: make test-e2e TESTFLAGS='-v -run Hairpin'
+TESTFLAGS ?=
+LAB_PACKAGES = ./test/kernel/... ./test/e2e
+# Pairs of kernel and iptables backend; MATRIX=all takes the four of them.
+MATRIX ?= 6.12+nft 6.1+legacy
+pairs = $(patsubst all,6.12+nft 6.12+legacy 6.1+nft 6.1+legacy,$(MATRIX))
+
+.DEFAULT_GOAL := help
+.PHONY: help build demo shell test test-unit test-race test-e2e test-matrix test-peer lint clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/ipvs-proxy
+	go build -ldflags '$(LDFLAGS)' -o '$(BIN)/ipvs-proxy' ./cmd/ipvs-proxy
+
+demo: ## Boot a two-node cluster and watch a Service balance real connections
+	@hack/lab.sh run ./test/demo
+
+shell: ## Open a shell in that cluster, with kubectl and ipvsadm
+	@hack/lab.sh shell
+
+test: test-unit ## Run the unit, property, kernel and end-to-end tests
+	hack/lab.sh test $(TESTFLAGS) $(LAB_PACKAGES)
+
+test-unit: ## Run the tests that need no lab
+	go test ./...
+
+test-race: ## Run those under the race detector (needs a C compiler)
+	CGO_ENABLED=1 go test -race ./...
+
+test-e2e: ## Run the end-to-end tests
+	hack/lab.sh test $(TESTFLAGS) ./test/e2e
+
+test-matrix: ## Run the lab's tests on both kernels and iptables backends (MATRIX=all: every pair)
+	@set -e; for pair in $(pairs); do \
+		LAB_KERNEL=$${pair%+*} LAB_IPTABLES=$${pair#*+} hack/lab.sh test $(TESTFLAGS) $(LAB_PACKAGES); \
+	done
+
+test-peer: ## Check the routing table against kube-proxy's nftables mode
+	LAB_PROXY=kube-proxy-nftables hack/lab.sh test -run '^TestRoutingTable$$' $(TESTFLAGS) ./test/e2e
+
+lint: ## Run golangci-lint
+	hack/lint.sh
+
+clean: ## Remove what was built
+	rm -rf bin dist
+
+-include deploy/deploy.mk

@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# The guest's half of a run: sets the system up, runs the jobs that
+# hack/lab.sh wrote, records their status and powers off.
+source /run/lab/env
+export PATH=/run/bin:/usr/sbin:$PATH
+status=0
+
+set_up() {
+	local name
+	# Debian leaves the plain names to update-alternatives, which never ran.
+	for name in ip{,6}tables{,-save,-restore}; do
+		busybox ln -s "$(command -v "xtables-$LAB_IPTABLES-multi")" "/run/bin/$name" || return
+	done
+	busybox ln -s busybox /run/bin/nc &&
+		busybox ln -s /proc/self/fd /dev/fd &&
+		command -v modprobe >/proc/sys/kernel/modprobe &&
+		modprobe -a veth bridge sctp nf_conntrack &&
+		echo 1 >/proc/sys/net/ipv4/ip_forward &&
+		ip -batch - <<-END
+			link set lo up
+			link set eth0 up
+			address add 172.31.0.2/24 dev eth0
+		END
+}
+
+in_fresh_namespace() {
+	unshare --net sh -c 'ip link set lo up && exec "$@"' sh "$@"
+}
+
+# run_test PACKAGE DIR COMMAND... reports as go test does.
+run_test() {
+	local start=${EPOCHREALTIME/./} verdict='ok  ' elapsed
+	if ! (cd "$2" && "${@:3}" </dev/null); then
+		verdict=FAIL
+		status=1
+	fi
+	elapsed=$(((${EPOCHREALTIME/./} - start) / 1000))
+	printf '%s\t%s\t%d.%03ds\n' "$verdict" "$1" $((elapsed / 1000)) $((elapsed % 1000))
+}
+
+run_program() {
+	"$@" </dev/null || status=$?
+}
+
+# run_on_terminal gives a program the console as its controlling terminal.
+run_on_terminal() {
+	busybox stty sane
+	setsid --wait --ctty "$@" <>/dev/ttyS0 >&0 2>&0 || status=$?
+}
+
+# Without this, every line of output would end in a carriage return.
+busybox stty -onlcr
+if set_up && cd "$LAB_REPO"; then
+	source /run/lab/jobs
+else
+	echo "lab: the guest could not be set up"
+	status=1
+fi
+((status == 0)) || busybox dmesg >/run/lab/dmesg.log
+echo "$status" >/run/lab/status
+# Setting the terminal waits until the console has sent everything.
+stty -onlcr
+echo 0 >/proc/sys/kernel/printk
+busybox reboot -f

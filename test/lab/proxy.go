@@ -1,0 +1,166 @@
+//go:build lab
+
+package lab
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"syscall"
+)
+
+// Implementation is a program, and its mode, that can be a node's proxy.
+type Implementation string
+
+// The values of LAB_PROXY.
+const (
+	Ours              Implementation = "ipvs-proxy"
+	KubeProxyIPVS     Implementation = "kube-proxy-ipvs"
+	KubeProxyIptables Implementation = "kube-proxy-iptables"
+	KubeProxyNftables Implementation = "kube-proxy-nftables"
+)
+
+// Tested returns the implementation that LAB_PROXY names.
+func Tested() Implementation { return Implementation(os.Getenv("LAB_PROXY")) }
+
+// Program returns the name of the implementation's binary.
+func (i Implementation) Program() string {
+	if i == Ours {
+		return "ipvs-proxy"
+	}
+	return "kube-proxy"
+}
+
+// Mode returns the implementation's value for --proxy-mode.
+func (i Implementation) Mode() string {
+	if i == Ours {
+		return "ipvs"
+	}
+	return strings.TrimPrefix(string(i), "kube-proxy-")
+}
+
+// ProxyOptions says how to start a proxy; the zero value gives the usual one.
+type ProxyOptions struct {
+	// Implementation defaults to Tested.
+	Implementation Implementation
+	// Flags follow the lab's own, and so override them.
+	Flags []string
+	// Config, if set, is the content of a file for --config. The lab then adds
+	// only --hostname-override. See ConfigFile.
+	Config string
+	// Bare leaves out all of the lab's own flags.
+	Bare bool
+	// Env holds further variables, as NAME=value.
+	Env []string
+}
+
+// ConfigFile returns a KubeProxyConfiguration that works in the lab, followed
+// by more lines of YAML.
+func ConfigFile(lines ...string) string {
+	return fmt.Sprintf(`apiVersion: kubeproxy.config.k8s.io/v1alpha1
+kind: KubeProxyConfiguration
+mode: %s
+clientConnection:
+  kubeconfig: %s
+conntrack:
+  maxPerCore: 0
+%s
+`, Tested().Mode(), ProxyKubeconfig(), strings.Join(lines, "\n"))
+}
+
+// Proxy is one run of a proxy on a node.
+type Proxy struct {
+	*Process
+	node    *Node
+	options ProxyOptions
+	// ended is set once the test itself has ended the process, or waited for it.
+	ended atomic.Bool
+}
+
+func (n *Node) proxyCommand(t T, options ProxyOptions) *exec.Cmd {
+	t.Helper()
+	implementation := cmp.Or(options.Implementation, Tested())
+	var args []string
+	switch {
+	case options.Bare:
+	case options.Config != "":
+		args = []string{"--hostname-override=" + n.Name}
+	default:
+		args = []string{
+			"--hostname-override=" + n.Name, "--kubeconfig=" + ProxyKubeconfig(),
+			"--proxy-mode=" + implementation.Mode(), "--cluster-cidr=" + PodRange.String(),
+			// The table's size is writable only in the first namespace.
+			"--conntrack-max-per-core=0",
+		}
+		if implementation == Ours {
+			args = append(args, "--ipvs-min-sync-period=50ms", "-v=2")
+		}
+	}
+	if options.Config != "" {
+		args = append(args, "--config="+WriteFile(t, "config.conf", options.Config))
+	}
+	cmd := n.Command(implementation.Program(), append(args, options.Flags...)...)
+	cmd.Env = append(cmd.Env, options.Env...)
+	return cmd
+}
+
+// StartProxy starts a proxy on the node, until the test ends. It does not wait
+// for the proxy to serve; Sync does.
+func (n *Node) StartProxy(t T, options ProxyOptions) *Proxy {
+	t.Helper()
+	p := &Proxy{Process: n.Start(t, n.proxyCommand(t, options)), node: n, options: options}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.proxies = append(n.proxies, p)
+	return p
+}
+
+// RunProxy runs a proxy that is meant to end by itself, and returns its output
+// and exit status.
+func (n *Node) RunProxy(t T, options ProxyOptions) (output string, status int) {
+	t.Helper()
+	return n.Exec(t, n.proxyCommand(t, options))
+}
+
+// Proxy returns the proxy that was started last on the node, or nil.
+func (n *Node) Proxy() *Proxy {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if len(n.proxies) == 0 {
+		return nil
+	}
+	return n.proxies[len(n.proxies)-1]
+}
+
+// Wait waits for the proxy to end, and returns its exit status.
+func (p *Proxy) Wait(t T) int {
+	t.Helper()
+	p.ended.Store(true)
+	return p.Process.Wait(t)
+}
+
+// Stop sends SIGTERM, and returns the exit status.
+func (p *Proxy) Stop(t T) int {
+	t.Helper()
+	p.Signal(t, syscall.SIGTERM)
+	return p.Wait(t)
+}
+
+// Kill sends SIGKILL, and waits for the process to be gone.
+func (p *Proxy) Kill(t T) {
+	t.Helper()
+	p.Signal(t, syscall.SIGKILL)
+	p.Wait(t)
+}
+
+// Restart stops the proxy if it still runs, and starts another like it.
+func (p *Proxy) Restart(t T) *Proxy {
+	t.Helper()
+	if !p.Exited() {
+		p.Stop(t)
+	}
+	return p.node.StartProxy(t, p.options)
+}
