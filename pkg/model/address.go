@@ -85,3 +85,8 @@ type ServiceName struct {
 
 // String formats the name as NAMESPACE/NAME.
 func (n ServiceName) String() string { return n.Namespace + "/" + n.Name }
+
+// Compare orders names by namespace, then name.
+func (n ServiceName) Compare(other ServiceName) int {
+	return cmp.Or(cmp.Compare(n.Namespace, other.Namespace), cmp.Compare(n.Name, other.Name))
+}

@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+	"k8s.io/utils/ptr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
@@ -154,9 +155,7 @@ func toLibrary(entry Entry) *netlink.IPSetEntry {
 func fromLibrary(in *netlink.IPSetEntry) Entry {
 	var entry Entry
 	entry.Addr, _ = netip.AddrFromSlice(in.IP)
-	if in.Protocol != nil && in.Port != nil {
-		entry.Protocol, entry.Port = model.Protocol(*in.Protocol), *in.Port
-	}
+	entry.Protocol, entry.Port = model.Protocol(ptr.Deref(in.Protocol, 0)), ptr.Deref(in.Port, 0)
 	if source, ok := netip.AddrFromSlice(in.IP2); ok {
 		entry.Source = netip.PrefixFrom(source, source.BitLen())
 		if in.CIDR2 != 0 {

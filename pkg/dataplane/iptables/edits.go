@@ -38,8 +38,8 @@ func (e *edit) command(words ...string) {
 	e.commands.WriteString(strings.Join(words, " ") + "\n")
 }
 
-// remove deletes the matching chains, and describes those it could only empty.
-func (e edits) remove(present *listing, match, shared func(ChainID) bool) (held []string) {
+// remove deletes the matching chains, and also describes those of them that it could only empty.
+func (e edits) remove(present *listing, match, shared func(ChainID) bool) (removed []ChainID, held []string) {
 	referrer := map[ChainID]string{}
 	for _, from := range present.order {
 		if match(from) {
@@ -60,6 +60,7 @@ func (e edits) remove(present *listing, match, shared func(ChainID) bool) (held 
 		if referenced && shared(id) {
 			continue
 		}
+		removed = append(removed, id)
 		e.of(id.Table).replace(id.Name, nil)
 		if referenced {
 			held = append(held, fmt.Sprintf("%v (from %s)", id, from))
@@ -67,7 +68,7 @@ func (e edits) remove(present *listing, match, shared func(ChainID) bool) (held 
 			e.of(id.Table).command("-X", id.Name)
 		}
 	}
-	return held
+	return removed, held
 }
 
 func (e edits) script() []byte {

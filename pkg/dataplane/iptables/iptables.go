@@ -18,8 +18,8 @@ type Rules interface {
 	// Ensure makes these the only chains with our Prefix. Each table changes in
 	// one step. It starts no process if neither they nor the kernel have changed.
 	Ensure([]Chain) (Outcome, error)
-	// Find lists the chains, in any backend, that match.
-	Find(match func(ChainID) bool) ([]ChainID, error)
+	// Find lists the chains that Remove would delete or empty.
+	Find(match, shared func(ChainID) bool) ([]ChainID, error)
 	// Remove deletes the matching chains in every backend, with the jumps from
 	// built-in chains. One that is shared stays if another program refers to it.
 	Remove(match, shared func(ChainID) bool) error
@@ -49,6 +49,9 @@ func (id ChainID) String() string { return string(id.Table) + "/" + id.Name }
 
 // IsOurs reports whether a chain has our Prefix.
 func IsOurs(id ChainID) bool { return strings.HasPrefix(id.Name, Prefix) }
+
+// None matches no chain.
+func None(ChainID) bool { return false }
 
 // Chain is one of our chains.
 type Chain struct {
@@ -87,7 +90,7 @@ type Outcome struct {
 	Repaired bool
 }
 
-// Kernel is the real Rules.
+// Kernel is the real Rules. Find and Remove may run beside Ensure.
 type Kernel struct {
 	backend backend
 	others  []backend
@@ -141,7 +144,7 @@ func (k *Kernel) Ensure(chains []Chain) (Outcome, error) {
 		}
 		if first {
 			// The host may have changed its backend since our last run.
-			if err := remove(k.others, IsOurs, never); err != nil && !errors.Is(err, ErrReferenced) {
+			if err := remove(k.others, IsOurs, None); err != nil && !errors.Is(err, ErrReferenced) {
 				return Outcome{}, err
 			}
 		}
@@ -155,8 +158,6 @@ func (k *Kernel) Ensure(chains []Chain) (Outcome, error) {
 	}
 	return outcome, nil
 }
-
-func never(ChainID) bool { return false }
 
 // script returns the input for iptables-restore that turns present into chains.
 func (k *Kernel) script(chains []Chain, present *listing) (script []byte, repaired bool) {
@@ -179,7 +180,7 @@ func (k *Kernel) script(chains []Chain, present *listing) (script []byte, repair
 		repaired = repaired || altered || lostJump
 	}
 	obsolete := func(id ChainID) bool { return IsOurs(id) && !wanted[id] }
-	edits.remove(present, obsolete, never)
+	edits.remove(present, obsolete, None)
 	return edits.script(), repaired
 }
 
@@ -220,23 +221,21 @@ func verify(chains []Chain, present *listing) error {
 }
 
 // Find implements Rules.
-func (k *Kernel) Find(match func(ChainID) bool) ([]ChainID, error) {
+func (k *Kernel) Find(match, shared func(ChainID) bool) ([]ChainID, error) {
 	var found []ChainID
 	for _, b := range append([]backend{k.backend}, k.others...) {
 		present, err := b.saveIfUsed()
 		if err != nil {
 			return nil, err
 		}
-		found = append(found, present.matching(match)...)
+		removed, _ := edits{}.remove(present, match, shared)
+		found = append(found, removed...)
 	}
 	return found, nil
 }
 
 // Remove implements Rules.
 func (k *Kernel) Remove(match, shared func(ChainID) bool) error {
-	if slices.ContainsFunc(k.written, func(c Chain) bool { return match(c.ChainID) }) {
-		k.written, k.saved = nil, nil
-	}
 	return remove(append([]backend{k.backend}, k.others...), match, shared)
 }
 
@@ -248,7 +247,8 @@ func remove(backends []backend, match, shared func(ChainID) bool) error {
 			return err
 		}
 		edits := edits{}
-		held = append(held, edits.remove(present, match, shared)...)
+		_, emptied := edits.remove(present, match, shared)
+		held = append(held, emptied...)
 		if script := edits.script(); len(script) > 0 {
 			if err := b.restore(script); err != nil {
 				return err

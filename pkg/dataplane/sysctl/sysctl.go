@@ -59,3 +59,9 @@ func (root Store) IPv6Enabled() bool {
 	disabled, err := root.Read("proc/sys/net/ipv6/conf/default/disable_ipv6")
 	return err == nil && disabled == 0
 }
+
+// IPv6Exists reports whether the kernel has IPv6 at all.
+func (root Store) IPv6Exists() bool {
+	_, err := os.Stat(filepath.Join(string(root), "proc/sys/net/ipv6"))
+	return err == nil
+}

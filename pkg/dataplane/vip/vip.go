@@ -43,6 +43,8 @@ type Addresses interface {
 	// the source address of the node's own packets to a Routed address.
 	Add(local Local, source netip.Addr) error
 	Delete(Local) error
+	// SocketSources returns the source addresses of the node's open TCP and UDP connections.
+	SocketSources(model.Family) (map[netip.Addr]bool, error)
 }
 
 // Kind is a way to make an address local.

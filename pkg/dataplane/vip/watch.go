@@ -88,8 +88,10 @@ func (w *watcher) subscribe() error {
 	}
 	if err != nil {
 		_ = w.events.Close()
+		return err
 	}
-	return err
+	w.publish()
+	return nil
 }
 
 func (w *watcher) list() (err error) {
@@ -107,8 +109,14 @@ func (w *watcher) list() (err error) {
 			w.addresses[address] = struct{}{}
 		}
 	}
-	w.publish()
 	return nil
+}
+
+// NodeAddresses returns, in order, the addresses that can serve NodePorts.
+func NodeAddresses() ([]netip.Addr, error) {
+	w := &watcher{conn: bounded.Netlink(unix.NETLINK_ROUTE)}
+	err := w.list()
+	return w.sorted(), err
 }
 
 // servesNodePorts leaves out loopback, from which IPVS cannot reach a pod.
@@ -117,13 +125,15 @@ func (w *watcher) servesNodePorts(a hostAddress) bool {
 	return a.link != w.dummy && a.addr.IsValid() && !a.addr.IsLoopback() && !a.addr.IsMulticast() && !linkLocal
 }
 
-func (w *watcher) publish() {
+func (w *watcher) publish() { w.observer.NodeAddresses(w.sorted()) }
+
+func (w *watcher) sorted() []netip.Addr {
 	addrs := make([]netip.Addr, 0, len(w.addresses))
 	for address := range w.addresses {
 		addrs = append(addrs, address.addr)
 	}
 	slices.SortFunc(addrs, netip.Addr.Compare)
-	w.observer.NodeAddresses(slices.Compact(addrs))
+	return slices.Compact(addrs)
 }
 
 // follow handles events until the socket fails, as it does when it overflows.

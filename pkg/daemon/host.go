@@ -1,0 +1,136 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/cpuset"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+const sysctls = sysctl.Store("/")
+
+// checkPrivileges also wants NET_RAW, as iptables opens a raw socket to look up a set.
+func checkPrivileges() error {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var data [2]unix.CapUserData
+	if err := unix.Capget(&header, &data[0]); err != nil {
+		return fmt.Errorf("reading this process's capabilities: %w", err)
+	}
+	var missing []string
+	if data[0].Effective&(1<<unix.CAP_NET_ADMIN) == 0 {
+		missing = append(missing, "CAP_NET_ADMIN")
+	}
+	if data[0].Effective&(1<<unix.CAP_NET_RAW) == 0 {
+		missing = append(missing, "CAP_NET_RAW")
+	}
+	if len(missing) > 0 {
+		return fmt.Errorf("this process lacks %s: run it as root, in a container that is privileged or has that capability", strings.Join(missing, " and "))
+	}
+	return nil
+}
+
+// checkIPVS makes sure that the kernel can balance as configured. It loads modules, and writes nothing else.
+func checkIPVS(cfg *config.Config) (*ipvs.Kernel, error) {
+	if err := checkPrivileges(); err != nil {
+		return nil, err
+	}
+	if err := ipvs.Load(); err != nil {
+		return nil, err
+	}
+	table := ipvs.New()
+	found, err := table.HasScheduler(cfg.Scheduler)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use IPVS (%w): run as root, in the host's network and user namespaces", err)
+	}
+	if !found {
+		return nil, fmt.Errorf("the kernel has no IPVS scheduler %q: install the module ip_vs_%[1]s, or set --ipvs-scheduler (ipvs.scheduler) to one of %s",
+			cfg.Scheduler, strings.Join(model.Schedulers(), ", "))
+	}
+	return table, nil
+}
+
+// findKernels returns the families that this machine can serve. It writes nothing.
+func findKernels(cfg *config.Config, table *ipvs.Kernel) ([]dataplane.Kernel, error) {
+	sets, addresses := ipset.New(), vip.New()
+	if _, err := sets.Headers(); err != nil {
+		return nil, fmt.Errorf("this kernel has no ipsets (%w): install the ip_set modules", err)
+	}
+	primary := model.IPv4
+	if cfg.BindAddress.Is6() {
+		primary = model.IPv6
+	}
+	var kernels []dataplane.Kernel
+	for _, family := range model.Families() {
+		rules, err := rulesFor(family, table)
+		switch {
+		case err == nil:
+			kernels = append(kernels, dataplane.Kernel{Family: family, IPVS: table, Sets: sets, Addresses: addresses, Rules: rules})
+			klog.InfoS("Found iptables", "family", family, "program", rules.Backend())
+		case family == primary:
+			return nil, fmt.Errorf("cannot serve %v: %w", family, err)
+		default:
+			klog.InfoS("Not serving this family", "family", family, "cause", err)
+		}
+	}
+	return kernels, nil
+}
+
+func rulesFor(family model.Family, table *ipvs.Kernel) (*iptables.Kernel, error) {
+	switch {
+	case family == model.IPv6 && !sysctls.IPv6Enabled():
+		return nil, errors.New("IPv6 is turned off: clear the sysctl net.ipv6.conf.default.disable_ipv6")
+	case family == model.IPv6 && !table.HasIPv6():
+		return nil, errors.New("IPVS lacks IPv6: use a kernel built with CONFIG_IP_VS_IPV6")
+	}
+	return iptables.New(family)
+}
+
+// tuneKernel does all that needs more than NET_ADMIN, and so is all that --init-only does.
+func tuneKernel(cfg *config.Config) error {
+	for _, setting := range append(ipvsSettings(cfg), sysctl.ForConntrack(sysctl.Conntrack(cfg.Conntrack), hostCPUs())...) {
+		changed, err := sysctls.Ensure(setting)
+		switch {
+		case err != nil && setting.HostWide:
+			klog.ErrorS(err, "Leaving the size of the conntrack table to the host")
+		case err != nil:
+			return err
+		case changed:
+			klog.InfoS("Set a sysctl", "path", "/"+setting.Path, "value", setting.Value)
+		}
+	}
+	return nil
+}
+
+func ipvsSettings(cfg *config.Config) []sysctl.Setting {
+	var system unix.Utsname
+	_ = unix.Uname(&system) // It fails only on a bad pointer.
+	return sysctl.ForIPVS(unix.ByteSliceToString(system.Release[:]), cfg.StrictARP)
+}
+
+// hostCPUs counts the machine's, of which this process may be confined to a few.
+func hostCPUs() int {
+	text, _ := os.ReadFile("/sys/devices/system/cpu/online")
+	online, _ := cpuset.Parse(strings.TrimSpace(string(text)))
+	return max(online.Size(), runtime.NumCPU())
+}
+
+func adjustOOMScore(score int) {
+	if err := os.WriteFile("/proc/self/oom_score_adj", []byte(strconv.Itoa(score)), 0); err != nil {
+		klog.V(2).InfoS("Could not adjust the OOM score", "cause", err)
+	}
+}

@@ -1,0 +1,95 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cleanup"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/instance"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+func initOnly(cfg *config.Config) error {
+	if _, err := checkIPVS(cfg); err != nil {
+		return err
+	}
+	return tuneKernel(cfg)
+}
+
+// cleanUp needs no API server, and does not load IPVS.
+func cleanUp(cfg *config.Config, out io.Writer) error {
+	if err := checkPrivileges(); err != nil {
+		return err
+	}
+	options := cleanup.Options{DryRun: out}
+	if !cfg.DryRun {
+		lock, err := instance.TryLock(instance.Name)
+		if errors.Is(err, instance.ErrHeld) {
+			return fmt.Errorf("%w, so nothing was removed: stop it first", err)
+		}
+		if err != nil {
+			return err
+		}
+		defer func() { _ = lock.Close() }()
+		options.DryRun = nil
+	}
+	var err error
+	if options.Host, err = kubeProxyHost(cfg); err != nil {
+		return err
+	}
+	var failures []error
+	options.Kernels, failures = kernelsToClean()
+	if failures = append(failures, cleanup.Run(options)...); len(failures) > 0 {
+		return summarise(failures)
+	}
+	if !cfg.DryRun {
+		klog.InfoS("Cleaned up")
+	}
+	return nil
+}
+
+func kernelsToClean() (kernels []dataplane.Kernel, failures []error) {
+	for _, family := range model.Families() {
+		if family == model.IPv6 && !sysctls.IPv6Exists() {
+			continue
+		}
+		kernel := dataplane.Kernel{Family: family, Sets: ipset.New(), Addresses: vip.New()}
+		if ipvs.Present() {
+			kernel.IPVS = ipvs.New()
+		}
+		if rules, err := iptables.New(family); err == nil {
+			kernel.Rules = rules
+		} else if family == model.IPv4 || sysctls.IPv6Enabled() {
+			failures = append(failures, fmt.Errorf("%v chains: %w", family, err))
+		}
+		kernels = append(kernels, kernel)
+	}
+	return kernels, failures
+}
+
+func summarise(failures []error) error {
+	texts := make([]string, len(failures))
+	for i, failure := range failures {
+		texts[i] = failure.Error()
+	}
+	return errors.New("could not remove " + strings.Join(texts, "; "))
+}
+
+func kubeProxyHost(cfg *config.Config) (kubeproxy.Host, error) {
+	addresses, err := vip.NodeAddresses()
+	if err != nil {
+		return kubeproxy.Host{}, fmt.Errorf("listing the node's addresses: %w", err)
+	}
+	return kubeproxy.Host{Addresses: addresses, Excluded: cfg.ExcludeCIDRs}, nil
+}

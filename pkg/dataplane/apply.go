@@ -1,0 +1,105 @@
+package dataplane
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Apply writes what has changed. A Service that fails is listed by Failures and
+// holds up no other. An error is about the family as a whole: call Apply again later.
+//
+// Every step leaves traffic flowing. Services first grow, then the rules that
+// divert in-cluster clients change, then Services shrink, and last the objects
+// that nobody wants are swept away.
+func (d *Dataplane) Apply() error {
+	err := d.apply()
+	d.settled = err == nil
+	return err
+}
+
+func (d *Dataplane) apply() error {
+	foundationErr := d.checkFoundation()
+	if !d.started {
+		return foundationErr
+	}
+	var waiting []*update
+	for len(d.queue) > 0 {
+		s := d.queue[0]
+		d.queue[0], d.queue, s.queued = nil, d.queue[1:], false
+		if s.wanted == nil {
+			continue
+		}
+		u := d.grow(s)
+		if u.awaitsRules || d.inheriting() {
+			waiting = append(waiting, u)
+		} else {
+			d.shrink(u)
+		}
+		if errors.Is(u.err, bounded.ErrStuck) {
+			// The next call would wait as long. Give the loop a chance to report it.
+			d.postpone(waiting)
+			return u.err
+		}
+	}
+	d.queue = nil
+	if err := d.writeDiverts(); err != nil {
+		d.postpone(waiting)
+		return err
+	}
+	for _, u := range waiting {
+		d.shrink(u)
+	}
+	switch err := d.sweep(); {
+	case foundationErr != nil:
+		return foundationErr
+	case d.stale:
+		return cmp.Or(err, errUnsure)
+	case err != nil:
+		return fmt.Errorf("%w: %w", ErrLeftOver, err)
+	}
+	d.finishHandover()
+	return nil
+}
+
+var errUnsure = errors.New("a failed write left the kernel's state in doubt")
+
+func (d *Dataplane) postpone(waiting []*update) {
+	for _, u := range waiting {
+		d.enqueue(u.service)
+	}
+}
+
+// setDivert records the rule that a frontend needs. An invalid target is none.
+func (d *Dataplane) setDivert(frontend model.Frontend, target netip.AddrPort) {
+	if d.diverts[frontend] == target {
+		return
+	}
+	d.divertsChanged = true
+	if target.IsValid() {
+		d.diverts[frontend] = target
+	} else {
+		delete(d.diverts, frontend)
+	}
+}
+
+// writeDiverts is the only step of a change that starts a process, and an
+// endpoint change never gets here: a divert depends on policies alone.
+func (d *Dataplane) writeDiverts() error {
+	if d.divertsComplete && !d.divertsChanged {
+		return nil
+	}
+	if err := d.switchOver(); err != nil {
+		return err
+	}
+	d.divertsComplete, d.divertsChanged = true, true
+	if err := d.writeRules(); err != nil {
+		return err
+	}
+	d.divertsChanged = false
+	return nil
+}

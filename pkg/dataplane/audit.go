@@ -1,0 +1,109 @@
+package dataplane
+
+import (
+	"iter"
+	"maps"
+	"slices"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Doubt notes that addresses, routes or the ip rule may be gone. Check then reads them again.
+func (d *Dataplane) Doubt() { d.stale = true }
+
+// Misses reports whether a deleted object is one that we believe in, and so did not delete ourselves.
+func (d *Dataplane) Misses(local vip.Local) bool { return d.locals.presence(local) != absent }
+
+// Check makes the cheap checks, repairs what they find, and starts a round of
+// the deep audit if the last one is over.
+func (d *Dataplane) Check() error {
+	if len(d.unaudited) == 0 {
+		d.unaudited = slices.Collect(maps.Values(d.services))
+	}
+	d.doubted = true
+	if err := d.repair(); err != nil || len(d.lingering) == 0 {
+		return err
+	}
+	clear(d.lingering)
+	return d.sweep()
+}
+
+// Auditing reports whether a round of the deep audit is under way.
+func (d *Dataplane) Auditing() bool { return len(d.unaudited) > 0 }
+
+// Audit compares the round's next Service with the kernel, and repairs it.
+func (d *Dataplane) Audit() error {
+	if !d.Auditing() {
+		return nil
+	}
+	s := d.unaudited[0]
+	d.unaudited[0], d.unaudited = nil, d.unaudited[1:]
+	if s.wanted != nil && d.failing[s] == nil {
+		for set, entry := range entriesOf(s.wanted) {
+			// The cheap check counts entries, and so misses one that was replaced.
+			if found, err := d.kernel.Sets.Has(set.name(d.kernel.Family), entry); !found || err != nil {
+				d.stale = true
+				break
+			}
+		}
+		d.enqueue(s)
+		return d.repair()
+	}
+	return nil
+}
+
+func (d *Dataplane) repair() error {
+	// What is written for work of our own that is left undone is no repair.
+	d.repairing, d.repairs, d.vanished = d.settled, 0, false
+	defer func() { d.repairing = false }()
+	err := d.Apply()
+	if err == nil && d.vanished {
+		// Virtual servers seldom go one at a time.
+		for _, s := range d.services {
+			if d.failing[s] == nil {
+				d.enqueue(s)
+			}
+		}
+		err = d.Apply()
+	}
+	if d.repairs > loggedRepairs {
+		klog.InfoS("Repaired more changes by another program", "family", d.kernel.Family, "count", d.repairs-loggedRepairs)
+	}
+	return err
+}
+
+// entriesOf yields every set entry that a Service needs.
+func entriesOf(wanted *model.Wanted) iter.Seq2[set, ipset.Entry] {
+	return func(yield func(set, ipset.Entry) bool) {
+		for i := range wanted.VirtualServers {
+			vs := &wanted.VirtualServers[i]
+			for s := range frontendSetCount {
+				if setsOf(vs).has(s) && !yield(s, ipset.Entry{Frontend: vs.Frontend}) {
+					return
+				}
+			}
+			for _, source := range vs.SourceRanges {
+				if !yield(allowedSet, ipset.Entry{Frontend: vs.Frontend, Source: source}) {
+					return
+				}
+			}
+			for hairpin := range hairpinsOf(vs) {
+				if !yield(hairpinSet, hairpinEntry(hairpin)) {
+					return
+				}
+			}
+			if vs.Claim != model.Unclaimed && !yield(claimedSet, claimedEntry(vs.Addr)) {
+				return
+			}
+		}
+		for _, port := range wanted.OpenPorts {
+			if !yield(openSet, openEntry(port)) {
+				return
+			}
+		}
+	}
+}

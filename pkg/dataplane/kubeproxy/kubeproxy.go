@@ -1,0 +1,138 @@
+// Package kubeproxy finds and removes what kube-proxy has left in the kernel, in any of its modes.
+package kubeproxy
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Host says which unlisted virtual servers can be kube-proxy's.
+type Host struct {
+	// Addresses are the node's own.
+	Addresses []netip.Addr
+	// Excluded are the ranges in which kube-proxy tolerated other programs' virtual servers.
+	Excluded []netip.Prefix
+}
+
+// Held returns the sets of IPVS mode, and the virtual servers and addresses
+// that go with them. Without the sets, nothing is known to be kube-proxy's.
+func Held(kernel dataplane.Kernel, host Host) (dataplane.Holdings, error) {
+	headers, err := kernel.Sets.Headers()
+	if err != nil {
+		return dataplane.Holdings{}, fmt.Errorf("listing ipsets: %w", err)
+	}
+	var held dataplane.Holdings
+	listed := map[model.Frontend]bool{}
+	for _, suffix := range slices.Concat(frontendSets, slices.Sorted(maps.Keys(nodePortSets)), otherSets) {
+		name := setName(kernel.Family, suffix)
+		if _, exists := headers[name]; !exists {
+			continue
+		}
+		if held.Sets = append(held.Sets, name); slices.Contains(otherSets, suffix) {
+			continue
+		}
+		entries, err := kernel.Sets.List(name)
+		if err != nil {
+			return dataplane.Holdings{}, fmt.Errorf("reading ipset %s: %w", name, err)
+		}
+		for _, entry := range entries {
+			if protocol, isNodePort := nodePortSets[suffix]; isNodePort {
+				entry.Protocol = protocol
+			}
+			listed[entry.Frontend] = true
+		}
+	}
+	if len(held.Sets) == 0 {
+		return held, nil
+	}
+	return held, addCovered(&held, kernel, host, listed)
+}
+
+func addCovered(held *dataplane.Holdings, kernel dataplane.Kernel, host Host, listed map[model.Frontend]bool) error {
+	locals, err := kernel.Addresses.List(kernel.Family)
+	if err != nil {
+		return fmt.Errorf("listing addresses: %w", err)
+	}
+	for local := range locals {
+		if local.Kind == vip.Bound {
+			held.Locals = append(held.Locals, local)
+		}
+	}
+	if kernel.IPVS == nil {
+		return nil
+	}
+	frontends, err := kernel.IPVS.List()
+	if err != nil {
+		return fmt.Errorf("listing virtual servers: %w", err)
+	}
+	for _, f := range frontends {
+		_, bound := locals[vip.Local{Kind: vip.Bound, Addr: f.Addr}]
+		isNodePort := listed[model.Frontend{Port: f.Port, Protocol: f.Protocol}]
+		excluded := slices.ContainsFunc(host.Excluded, func(cidr netip.Prefix) bool { return cidr.Contains(f.Addr) })
+		onNode := slices.Contains(host.Addresses, f.Addr)
+		if model.FamilyOf(f.Addr) == kernel.Family && (listed[f] || isNodePort && onNode || bound && !onNode && !excluded) {
+			held.Frontends = append(held.Frontends, f)
+		}
+	}
+	return nil
+}
+
+// Inheritance returns what to take over from kube-proxy, or nil if it has left
+// nothing. The function afterSwitch should see to it that Remove is called.
+func Inheritance(kernel dataplane.Kernel, host Host, afterSwitch func()) (*dataplane.Inheritance, error) {
+	held, err := Held(kernel, host)
+	if err != nil {
+		return nil, err
+	}
+	chains, err := kernel.Rules.Find(IsChain, IsShared)
+	if err != nil {
+		return nil, err
+	}
+	hasTable, err := HasTable(kernel.Family)
+	if err != nil || len(held.Sets)+len(chains) == 0 && !hasTable {
+		return nil, err
+	}
+	inheritance := &dataplane.Inheritance{Frontends: held.Frontends, AfterSwitch: afterSwitch, BeforeSwitch: func() error {
+		if !slices.ContainsFunc(chains, closesOtherPorts) {
+			return nil
+		}
+		return tolerateReferences(kernel.Rules.Remove(closesOtherPorts, iptables.None))
+	}}
+	for _, local := range held.Locals {
+		inheritance.Bound = append(inheritance.Bound, local.Addr)
+	}
+	return inheritance, nil
+}
+
+// Remove deletes kube-proxy's rules, and then its sets, which are the record of
+// an unfinished take-over. It leaves virtual servers and addresses.
+func Remove(family model.Family, rules iptables.Rules, sets ipset.Sets) error {
+	if err := errors.Join(DeleteTable(family), tolerateReferences(rules.Remove(IsChain, IsShared))); err != nil {
+		return err
+	}
+	var failures []error
+	for _, suffix := range slices.Concat(otherSets, slices.Collect(maps.Keys(nodePortSets)), frontendSets) {
+		name := setName(family, suffix)
+		if err := sets.Destroy(name); err != nil && !ipset.IsMissing(err) {
+			failures = append(failures, fmt.Errorf("destroying ipset %s: %w", name, err))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// tolerateReferences accepts a chain that could only be emptied, since it does nothing any more.
+func tolerateReferences(err error) error {
+	if errors.Is(err, iptables.ErrReferenced) {
+		return nil
+	}
+	return err
+}

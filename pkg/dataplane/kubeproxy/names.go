@@ -1,0 +1,57 @@
+package kubeproxy
+
+import (
+	"regexp"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Names are listed one by one, because the kubelet, kube-router and container
+// runtimes also have chains and sets that start with KUBE-.
+var (
+	chainNames = map[iptables.Table][]string{
+		iptables.Mangle: {"KUBE-PROXY-CANARY"},
+		iptables.NAT: {
+			"KUBE-SERVICES", "KUBE-POSTROUTING", "KUBE-MARK-MASQ", "KUBE-NODE-PORT", "KUBE-NODEPORTS", "KUBE-LOAD-BALANCER",
+			"KUBE-PROXY-CANARY",
+		},
+		iptables.Filter: {
+			"KUBE-SERVICES", "KUBE-EXTERNAL-SERVICES", "KUBE-FORWARD", "KUBE-NODE-PORT", "KUBE-NODEPORTS", "KUBE-PROXY-FIREWALL",
+			"KUBE-SOURCE-RANGES-FIREWALL", "KUBE-IPVS-FILTER", "KUBE-IPVS-OUT-FILTER", "KUBE-PROXY-CANARY",
+		},
+	}
+	perServiceChain = regexp.MustCompile(`^KUBE-(SVC|SVL|EXT|FW|SEP|XLB)-[A-Z2-7]{16}$`)
+
+	// frontendSets hold virtual servers' frontends, and nodePortSets their ports alone.
+	frontendSets = []string{"CLUSTER-IP", "EXTERNAL-IP", "EXTERNAL-IP-LOCAL", "LOAD-BALANCER", "NODE-PORT-SCTP-HASH"}
+	nodePortSets = map[string]model.Protocol{"NODE-PORT-TCP": model.TCP, "NODE-PORT-UDP": model.UDP}
+	otherSets    = []string{
+		"IPVS-IPS", "LOAD-BALANCER-LOCAL", "LOAD-BALANCER-FW", "LOAD-BALANCER-SOURCE-IP", "LOAD-BALANCER-SOURCE-CIDR", "LOOP-BACK",
+		"NODE-PORT-LOCAL-TCP", "NODE-PORT-LOCAL-UDP", "NODE-PORT-LOCAL-SCTP-HASH", "HEALTH-CHECK-NODE-PORT",
+	}
+)
+
+// IsChain reports whether a chain is kube-proxy's.
+func IsChain(id iptables.ChainID) bool {
+	return slices.Contains(chainNames[id.Table], id.Name) || id.Table == iptables.NAT && perServiceChain.MatchString(id.Name)
+}
+
+// IsShared reports whether other programs may rely on a chain. The portmap
+// plugin can be told to jump to this one, and our rules honour its mark.
+func IsShared(id iptables.ChainID) bool { return id.Name == "KUBE-MARK-MASQ" }
+
+// closesOtherPorts matches the chains that would refuse an inside view on a spare port.
+func closesOtherPorts(id iptables.ChainID) bool {
+	return id.Table == iptables.Filter && (id.Name == "KUBE-IPVS-FILTER" || id.Name == "KUBE-IPVS-OUT-FILTER")
+}
+
+func setName(family model.Family, suffix string) string {
+	const longest = 31
+	name := "KUBE-" + suffix
+	if family == model.IPv6 {
+		name = "KUBE-6-" + suffix
+	}
+	return name[:min(len(name), longest)]
+}

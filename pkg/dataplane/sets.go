@@ -1,0 +1,164 @@
+package dataplane
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// set is one of our ipsets. Their names and types are stored in the kernel, so
+// a later release must be able to adopt them.
+type set uint8
+
+const (
+	// serversSet lists the virtual servers that are ours. An entry is written
+	// before its server and removed after it.
+	serversSet set = iota
+	steeredSet
+	guardedSet
+	masqueradedSet
+	keepSourceSet
+	divertedSet
+	refusedSet
+	droppedSet
+	// The sets above hold frontends, each on behalf of one server. Those below do not.
+	allowedSet
+	// claimedSet lists the addresses that we made local as a whole.
+	claimedSet
+	hairpinSet
+	openSet
+	setCount
+
+	frontendSetCount = allowedSet
+)
+
+var setDefinitions = [setCount]struct {
+	suffix string
+	holds  ipset.Type
+}{
+	serversSet:     {"SERVERS", ipset.Frontends},
+	steeredSet:     {"STEERED", ipset.Frontends},
+	guardedSet:     {"GUARDED", ipset.Frontends},
+	masqueradedSet: {"MASQUERADED", ipset.Frontends},
+	keepSourceSet:  {"KEEP-SOURCE", ipset.Frontends},
+	divertedSet:    {"DIVERTED", ipset.Frontends},
+	refusedSet:     {"REFUSED", ipset.Frontends},
+	droppedSet:     {"DROPPED", ipset.Frontends},
+	allowedSet:     {"ALLOWED", ipset.FrontendsAndNet},
+	claimedSet:     {"CLAIMED", ipset.Addresses},
+	hairpinSet:     {"HAIRPIN", ipset.FrontendsAndHost},
+	openSet:        {"OPEN", ipset.Frontends},
+}
+
+func setPrefix(family model.Family) string {
+	if family == model.IPv6 {
+		return iptables.Prefix + "6-"
+	}
+	return iptables.Prefix + "4-"
+}
+
+var setNames = func() (names [2][setCount]string) {
+	for _, family := range model.Families() {
+		for s := range setCount {
+			names[family][s] = setPrefix(family) + setDefinitions[s].suffix
+		}
+	}
+	return names
+}()
+
+func (s set) name(family model.Family) string { return setNames[family][s] }
+
+// setMask has a bit for each set of frontends.
+type setMask uint8
+
+func (m setMask) has(s set) bool { return m&(1<<s) != 0 }
+
+func (m setMask) with(s set, member bool) setMask {
+	if member {
+		return m | 1<<s
+	}
+	return m &^ (1 << s)
+}
+
+// setsOf returns the sets that a frontend belongs in.
+func setsOf(vs *model.VirtualServer) setMask {
+	return setMask(0).with(serversSet, true).
+		with(steeredSet, vs.Steered).
+		with(guardedSet, vs.Guarded).
+		with(masqueradedSet, vs.Masquerade == model.MasqueradeEveryone).
+		with(keepSourceSet, vs.Masquerade == model.MasqueradeNode).
+		with(divertedSet, vs.InsideView.IsValid()).
+		with(refusedSet, vs.Verdict == model.Refuse).
+		with(droppedSet, vs.Verdict == model.Drop)
+}
+
+// join adds a frontend to those of the sets, in order, that it belongs in.
+func (d *Dataplane) join(frontend model.Frontend, srv *server, belongs setMask, sets ...set) error {
+	for _, s := range sets {
+		if belongs.has(s) && !srv.member.has(s) {
+			if err := d.addEntry(s, ipset.Entry{Frontend: frontend}); err != nil {
+				return err
+			}
+			srv.member = srv.member.with(s, true)
+		}
+	}
+	return nil
+}
+
+// leave removes a frontend from those of the sets, in order, that it does not belong in.
+func (d *Dataplane) leave(frontend model.Frontend, srv *server, belongs setMask, sets ...set) error {
+	for _, s := range sets {
+		if !belongs.has(s) && srv.member.has(s) {
+			if err := d.deleteEntry(s, ipset.Entry{Frontend: frontend}); err != nil {
+				return err
+			}
+			srv.member = srv.member.with(s, false)
+		}
+	}
+	return nil
+}
+
+// allow makes ranges, which are in order, the frontend's allowed sources. New ones go in first.
+func (d *Dataplane) allow(frontend model.Frontend, srv *server, ranges []netip.Prefix) error {
+	for _, source := range ranges {
+		if at, found := slices.BinarySearchFunc(srv.allowed, source, netip.Prefix.Compare); !found {
+			if err := d.addEntry(allowedSet, ipset.Entry{Frontend: frontend, Source: source}); err != nil {
+				return err
+			}
+			srv.allowed = slices.Insert(srv.allowed, at, source)
+		}
+	}
+	for at := len(srv.allowed) - 1; at >= 0; at-- {
+		if _, found := slices.BinarySearchFunc(ranges, srv.allowed[at], netip.Prefix.Compare); !found {
+			if err := d.deleteEntry(allowedSet, ipset.Entry{Frontend: frontend, Source: srv.allowed[at]}); err != nil {
+				return err
+			}
+			srv.allowed = slices.Delete(srv.allowed, at, at+1)
+		}
+	}
+	return nil
+}
+
+func claimedEntry(addr netip.Addr) ipset.Entry {
+	return ipset.Entry{Frontend: model.Frontend{Addr: addr}}
+}
+
+// hairpinEntry matches a packet to a real server from that server's own address.
+func hairpinEntry(real model.Frontend) ipset.Entry {
+	return ipset.Entry{Frontend: real, Source: netip.PrefixFrom(real.Addr, real.Addr.BitLen())}
+}
+
+func openEntry(port model.Frontend) ipset.Entry { return ipset.Entry{Frontend: port} }
+
+// ensureEntry adds a shared entry unless it is believed to be there.
+func ensureEntry[Key comparable](d *Dataplane, objects *shared[Key], s set, entry func(Key) ipset.Entry, key Key) error {
+	return objects.ensure(key, func(key Key) error { return d.addEntry(s, entry(key)) })
+}
+
+// removeEntry deletes a shared entry unless it is believed to be gone.
+func removeEntry[Key comparable](d *Dataplane, objects *shared[Key], s set, entry func(Key) ipset.Entry, key Key) error {
+	return objects.remove(key, func(key Key) error { return d.deleteEntry(s, entry(key)) })
+}

@@ -1,0 +1,126 @@
+package dataplane
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// sweeper goes on past what the kernel refuses, and stops at anything worse.
+type sweeper struct {
+	err error
+}
+
+func (s *sweeper) try(step func() error) {
+	if s.err == nil || refusedByKernel(s.err) {
+		s.err = cmp.Or(step(), s.err)
+	}
+}
+
+// sweep removes what nobody wants, in the reverse of the order it was written:
+// what draws traffic, then virtual servers, then guards and the record that it was ours.
+func (d *Dataplane) sweep() error {
+	var s sweeper
+	for frontend, srv := range d.obsolete {
+		s.try(func() error { return d.leave(frontend, srv, 0, steeredSet, divertedSet) })
+	}
+	s.try(d.lingerUnbound)
+	for local := range d.locals.unused {
+		if !d.stillServes(local) {
+			s.try(func() error { return d.locals.remove(local, d.deleteLocal) })
+		}
+	}
+	for frontend, srv := range d.obsolete {
+		s.try(func() error { return d.removeServer(frontend, srv) })
+	}
+	for addr := range d.claimed.unused {
+		if d.locals.presence(vip.Local{Kind: vip.Bound, Addr: addr}) == absent && d.locals.presence(vip.Local{Kind: vip.Routed, Addr: addr}) == absent {
+			s.try(func() error { return removeEntry(d, &d.claimed, claimedSet, claimedEntry, addr) })
+		}
+	}
+	for hairpin := range d.hairpins.unused {
+		s.try(func() error { return removeEntry(d, &d.hairpins, hairpinSet, hairpinEntry, hairpin) })
+	}
+	for port := range d.openPorts.unused {
+		s.try(func() error { return removeEntry(d, &d.openPorts, openSet, openEntry, port) })
+	}
+	return s.err
+}
+
+func (d *Dataplane) removeServer(frontend model.Frontend, srv *server) error {
+	if srv.ours {
+		if err := d.deleteServer(frontend); err != nil {
+			return err
+		}
+		if frontend.Protocol == model.UDP {
+			d.kernel.Flows.Clean(frontend, nil)
+		}
+	}
+	if err := d.leave(frontend, srv, 0, serversSet); err != nil {
+		return err
+	}
+	srv.ours = false
+	if err := d.leave(frontend, srv, 0, steeredSet, divertedSet, refusedSet, droppedSet, keepSourceSet, masqueradedSet, guardedSet); err != nil {
+		return err
+	}
+	if err := d.allow(frontend, srv, nil); err != nil {
+		return err
+	}
+	delete(d.servers, frontend)
+	delete(d.obsolete, frontend)
+	return nil
+}
+
+// stillServes reports whether an unused object must stay, because what replaces
+// it is not there yet, or because the node's connections linger on its address.
+func (d *Dataplane) stillServes(local vip.Local) bool {
+	for _, kind := range []vip.Kind{vip.Bound, vip.Routed, vip.Steered} {
+		if other := (vip.Local{Kind: kind, Addr: local.Addr}); d.locals.used(other) && d.locals.presence(other) == absent {
+			return true
+		}
+	}
+	if !d.losesClaim(local) {
+		return false
+	}
+	lingers, checked := d.lingering[local.Addr]
+	return !checked || lingers && (local.Kind == vip.Routed || d.locals.presence(vip.Local{Kind: vip.Routed, Addr: local.Addr}) == absent)
+}
+
+// losesClaim reports whether removing an object leaves an address that is still served, but only steered.
+func (d *Dataplane) losesClaim(local vip.Local) bool {
+	return local.Kind != vip.Steered && !d.claimed.used(local.Addr) && d.locals.used(vip.Local{Kind: vip.Steered, Addr: local.Addr})
+}
+
+// lingerUnbound protects the node's own connections to an external address that
+// was bound, as under kube-proxy. They have that address as their source, and
+// would break once it is not local. So it gets a local route, whose source for
+// new connections is the node's, until the last of them has closed.
+func (d *Dataplane) lingerUnbound() error {
+	var sources map[netip.Addr]bool
+	for local := range d.locals.unused {
+		if _, checked := d.lingering[local.Addr]; checked || !d.losesClaim(local) {
+			continue
+		}
+		if sources == nil {
+			var err error
+			if sources, err = d.kernel.Addresses.SocketSources(d.kernel.Family); err != nil {
+				return fmt.Errorf("listing the node's sockets: %w", err)
+			}
+		}
+		// A socket may take a bound address as its source at any moment, so only a route can be found idle.
+		bound := d.locals.presence(vip.Local{Kind: vip.Bound, Addr: local.Addr}) != absent
+		if bound {
+			if err := ensureEntry(d, &d.claimed, claimedSet, claimedEntry, local.Addr); err != nil {
+				return err
+			}
+			if err := d.locals.ensure(vip.Local{Kind: vip.Routed, Addr: local.Addr}, d.addLocal); err != nil {
+				return err
+			}
+		}
+		d.lingering[local.Addr] = bound || sources[local.Addr]
+	}
+	return nil
+}

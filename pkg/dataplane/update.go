@@ -1,0 +1,297 @@
+package dataplane
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// update is one attempt to bring a Service to its wanted state.
+type update struct {
+	service *service
+	// grown has the frontends that have all they need, and so may lose the rest.
+	grown []grownServer
+	// awaitsRules says that shrinking is safe only after the diverts are written.
+	awaitsRules bool
+	// err is the first failure.
+	err error
+}
+
+type grownServer struct {
+	*server
+	// leaving are the real servers in the kernel that are not wanted.
+	leaving []ipvs.RealServer
+}
+
+func (u *update) fail(err error) {
+	if errors.Is(err, bounded.ErrStuck) {
+		u.err = err
+	}
+	u.err = cmp.Or(u.err, err)
+}
+
+// grow adds what a Service lacks, and takes nothing away that serves a client.
+func (d *Dataplane) grow(s *service) *update {
+	u := &update{service: s, grown: make([]grownServer, 0, len(s.wanted.VirtualServers))}
+	if !s.admitted {
+		u.fail(ErrTooManyServices)
+		d.finish(u)
+		return u
+	}
+	before := d.writes
+	for i := range s.wanted.VirtualServers {
+		srv := d.servers[s.wanted.VirtualServers[i].Frontend]
+		leaving, err := d.growServer(u, srv)
+		if err == nil {
+			u.grown = append(u.grown, grownServer{srv, leaving})
+		} else if u.fail(err); errors.Is(err, bounded.ErrStuck) {
+			u.grown = nil
+			break
+		}
+	}
+	for _, port := range s.wanted.OpenPorts {
+		u.fail(ensureEntry(d, &d.openPorts, openSet, openEntry, port))
+	}
+	// Claiming an address closes its other ports, so all of them were opened first.
+	u.grown = slices.DeleteFunc(u.grown, func(g grownServer) bool {
+		err := d.attract(g.server)
+		u.fail(err)
+		return err != nil
+	})
+	for _, g := range u.grown {
+		d.setDivert(g.wanted.Frontend, g.wanted.InsideView)
+	}
+	u.awaitsRules = (d.divertsChanged || !d.divertsComplete) && slices.ContainsFunc(u.grown, func(g grownServer) bool {
+		return g.wanted.InsideView.IsValid() || g.member.has(divertedSet)
+	})
+	s.flowsCleaned = s.flowsCleaned && d.writes == before
+	d.finish(u)
+	return u
+}
+
+// growServer writes a frontend's guards, then its virtual server and real servers.
+func (d *Dataplane) growServer(u *update, srv *server) (leaving []ipvs.RealServer, err error) {
+	vs := srv.wanted
+	options, exists, err := d.kernel.IPVS.Get(vs.Frontend)
+	var live []ipvs.RealServer
+	if exists {
+		live, err = d.kernel.IPVS.RealServers(vs.Frontend)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading virtual server %v: %w", vs.Frontend, err)
+	}
+	if exists && !srv.ours {
+		if !vs.Reserved {
+			return nil, fmt.Errorf("%v: %w", vs.Frontend, ErrForeign)
+		}
+		if err := d.reclaim(u.service, live); err != nil {
+			return nil, err
+		}
+	}
+	d.vanished = d.vanished || !exists && srv.ours
+	if err := d.guard(srv, exists); err != nil {
+		return nil, err
+	}
+	missing, altered, leaving := compareReals(vs.RealServers, live)
+	switch wanted := d.optionsFor(vs, len(leaving) > 0); {
+	case !exists:
+		err = d.create(srv, wanted)
+	case options != wanted:
+		err = d.updateServer(vs.Frontend, wanted)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return leaving, d.writeReals(u, vs, missing, altered)
+}
+
+// writeReals goes on past a real server that the kernel refuses, unless none is left to serve.
+func (d *Dataplane) writeReals(u *update, vs *model.VirtualServer, missing, altered []ipvs.RealServer) error {
+	refused := 0
+	for i, real := range slices.Concat(missing, altered) {
+		write := d.addReal
+		if i >= len(missing) {
+			write = d.updateReal
+		}
+		if err := write(vs.Frontend, real); err != nil {
+			if refused++; !refusedByKernel(err) || refused == len(vs.RealServers) {
+				return err
+			}
+			u.fail(err)
+		}
+	}
+	return nil
+}
+
+// guard writes the entries that must be there before a packet can reach the virtual server.
+func (d *Dataplane) guard(srv *server, exists bool) error {
+	vs := srv.wanted
+	if vs.Guarded {
+		if !exists && !d.rulesHold {
+			return fmt.Errorf("%v stays closed until the rules that enforce its source ranges are written", vs.Frontend)
+		}
+		if err := d.allow(vs.Frontend, srv, vs.SourceRanges); err != nil {
+			return err
+		}
+	}
+	for hairpin := range hairpinsOf(vs) {
+		if err := ensureEntry(d, &d.hairpins, hairpinSet, hairpinEntry, hairpin); err != nil {
+			return err
+		}
+	}
+	if err := d.join(vs.Frontend, srv, setsOf(vs), guardedSet, masqueradedSet, keepSourceSet, serversSet); err != nil {
+		return err
+	}
+	srv.ours = true
+	return nil
+}
+
+func (d *Dataplane) create(srv *server, options ipvs.Options) error {
+	err := d.createServer(srv.wanted.Frontend, options)
+	if refusedByKernel(err) {
+		// Whatever is there, or comes later, is not ours.
+		if d.leave(srv.wanted.Frontend, srv, 0, serversSet) == nil {
+			srv.ours = false
+		}
+	}
+	return err
+}
+
+// reclaim handles a reserved virtual server that is not on our list, which
+// means that the list was lost. The Service's other virtual servers are then
+// ours too, unless they lead to real servers that it knows nothing of.
+func (d *Dataplane) reclaim(s *service, reserved []ipvs.RealServer) error {
+	known := map[netip.AddrPort]bool{}
+	for _, real := range reserved {
+		known[real.Addr] = true
+	}
+	for _, vs := range s.wanted.VirtualServers {
+		for _, real := range vs.RealServers {
+			known[real.Addr] = true
+		}
+	}
+	for _, vs := range s.wanted.VirtualServers {
+		srv := d.servers[vs.Frontend]
+		if srv.ours || vs.Reserved {
+			continue
+		}
+		_, exists, err := d.kernel.IPVS.Get(vs.Frontend)
+		live, listErr := d.kernel.IPVS.RealServers(vs.Frontend)
+		if err = cmp.Or(err, listErr); err != nil {
+			return fmt.Errorf("reading virtual server %v: %w", vs.Frontend, err)
+		}
+		if exists && (len(live) == 0 || slices.ContainsFunc(live, func(real ipvs.RealServer) bool { return known[real.Addr] })) {
+			if err := d.guard(srv, true); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// attract opens a frontend that now has its real servers, and draws its packets to IPVS.
+func (d *Dataplane) attract(srv *server) error {
+	vs := srv.wanted
+	if vs.Verdict == model.Serve {
+		if err := d.leave(vs.Frontend, srv, 0, refusedSet, droppedSet); err != nil {
+			return err
+		}
+	}
+	if vs.Claim != model.Unclaimed {
+		if err := ensureEntry(d, &d.claimed, claimedSet, claimedEntry, vs.Addr); err != nil {
+			return err
+		}
+	}
+	for local := range localsOf(vs) {
+		if err := d.locals.ensure(local, d.addLocal); err != nil {
+			return err
+		}
+	}
+	return d.join(vs.Frontend, srv, setsOf(vs), steeredSet)
+}
+
+// shrink takes away what the grown frontends of a Service no longer need.
+func (d *Dataplane) shrink(u *update) {
+	before := d.writes
+	for _, g := range u.grown {
+		if errors.Is(u.err, bounded.ErrStuck) {
+			break
+		}
+		u.fail(d.shrinkServer(g.server, g.leaving))
+	}
+	if s := u.service; !s.flowsCleaned || d.writes != before {
+		d.cleanFlows(u)
+		s.flowsCleaned = u.err == nil
+	}
+	d.finish(u)
+}
+
+func (d *Dataplane) shrinkServer(srv *server, leaving []ipvs.RealServer) error {
+	vs, belongs := srv.wanted, setsOf(srv.wanted)
+	if err := d.join(vs.Frontend, srv, belongs, divertedSet, refusedSet, droppedSet); err != nil {
+		return err
+	}
+	if err := d.retire(vs, leaving); err != nil {
+		return err
+	}
+	if err := d.leave(vs.Frontend, srv, belongs, steeredSet, divertedSet, refusedSet, droppedSet, keepSourceSet, masqueradedSet, guardedSet); err != nil {
+		return err
+	}
+	return d.allow(vs.Frontend, srv, vs.SourceRanges)
+}
+
+// cleanFlows covers all of a Service's UDP frontends, since one's flows may be diverted to another.
+func (d *Dataplane) cleanFlows(u *update) {
+	for _, g := range u.grown {
+		vs := g.wanted
+		if vs.Protocol != model.UDP {
+			continue
+		}
+		reals := vs.RealServers
+		if vs.InsideView.IsValid() {
+			reals = slices.Concat(reals, d.servers[frontendAt(vs.InsideView, vs.Protocol)].wanted.RealServers)
+		}
+		live := make([]netip.AddrPort, len(reals))
+		for i, real := range reals {
+			live[i] = real.Addr
+		}
+		d.kernel.Flows.Clean(vs.Frontend, live)
+	}
+}
+
+func (d *Dataplane) finish(u *update) {
+	if u.err != nil {
+		d.failing[u.service] = u.err
+	} else {
+		delete(d.failing, u.service)
+	}
+}
+
+// compareReals sorts real servers by what must happen to them. The missing ones keep their wanted order.
+func compareReals(wanted []model.RealServer, live []ipvs.RealServer) (missing, altered, leaving []ipvs.RealServer) {
+	unmatched := make(map[netip.AddrPort]ipvs.RealOptions, len(live))
+	for _, real := range live {
+		unmatched[real.Addr] = real.RealOptions
+	}
+	for _, w := range wanted {
+		real := ipvs.RealServer{Addr: w.Addr, RealOptions: ipvs.RealOptions{Weight: w.Weight}}
+		if options, found := unmatched[w.Addr]; !found {
+			missing = append(missing, real)
+		} else if options != real.RealOptions {
+			altered = append(altered, real)
+		}
+		delete(unmatched, w.Addr)
+	}
+	for _, real := range live {
+		if _, found := unmatched[real.Addr]; found {
+			leaving = append(leaving, real)
+		}
+	}
+	return missing, altered, leaving
+}

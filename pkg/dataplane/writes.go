@@ -1,0 +1,144 @@
+package dataplane
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"syscall"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Kind is a kind of kernel object, as metrics label it.
+type Kind string
+
+// The kinds of object.
+const (
+	KindVirtualServer Kind = "virtual_server"
+	KindRealServer    Kind = "real_server"
+	KindSet           Kind = "set"
+	KindRules         Kind = "rules"
+	KindAddress       Kind = "address"
+	KindRoute         Kind = "route"
+)
+
+// Observer hears of what is written.
+type Observer interface {
+	// Wrote reports a write. A repair undoes a change by another program.
+	Wrote(kind Kind, repair bool)
+	RulesFailed()
+}
+
+// loggedRepairs bounds the log lines of one pass, since a wipe can mean a million repairs.
+const loggedRepairs = 20
+
+// wrote accounts for an attempted write. The description is built only if it is needed.
+func (d *Dataplane) wrote(kind Kind, err error, describe func() string) error {
+	if err != nil {
+		// A call that was abandoned may have taken effect.
+		d.stale = d.stale || !refusedByKernel(err) && !errors.Is(err, ipset.ErrFull)
+		return fmt.Errorf("%s: %w", describe(), err)
+	}
+	d.writes++
+	d.observer.Wrote(kind, d.repairing)
+	if d.repairing {
+		d.repairs++
+	}
+	if d.repairing && d.repairs <= loggedRepairs {
+		klog.InfoS("Repaired a change by another program", "family", d.kernel.Family, "kind", kind, "by", describe())
+	} else if log := klog.V(4); log.Enabled() {
+		log.InfoS("Wrote to the kernel", "family", d.kernel.Family, "change", describe())
+	}
+	return nil
+}
+
+// refusedByKernel reports whether a failed call is known to have changed nothing.
+func refusedByKernel(err error) bool {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	return ok && errno != syscall.ENOBUFS
+}
+
+func (d *Dataplane) addEntry(s set, entry ipset.Entry) error {
+	name := s.name(d.kernel.Family)
+	err := d.kernel.Sets.Add(name, entry)
+	if err == nil {
+		d.setSizes[s]++
+	}
+	d.stale = d.stale || ipset.IsMissing(err)
+	return d.wrote(KindSet, err, func() string { return fmt.Sprintf("adding %v to %s", entry, name) })
+}
+
+func (d *Dataplane) deleteEntry(s set, entry ipset.Entry) error {
+	name := s.name(d.kernel.Family)
+	err := d.kernel.Sets.Delete(name, entry)
+	if err == nil {
+		d.setSizes[s]--
+	}
+	d.stale = d.stale || ipset.IsMissing(err)
+	return d.wrote(KindSet, err, func() string { return fmt.Sprintf("deleting %v from %s", entry, name) })
+}
+
+func kindOf(local vip.Local) Kind {
+	if local.Kind == vip.Bound {
+		return KindAddress
+	}
+	return KindRoute
+}
+
+func (d *Dataplane) addLocal(local vip.Local) error {
+	err := d.kernel.Addresses.Add(local, d.node.NodeIP)
+	d.stale = d.stale || errors.Is(err, syscall.ENODEV)
+	return d.wrote(kindOf(local), err, func() string { return "adding " + local.String() })
+}
+
+func (d *Dataplane) deleteLocal(local vip.Local) error {
+	return d.wrote(kindOf(local), d.kernel.Addresses.Delete(local), func() string { return "deleting " + local.String() })
+}
+
+func (d *Dataplane) createServer(f model.Frontend, options ipvs.Options) error {
+	err := d.kernel.IPVS.Create(f, options)
+	if errors.Is(err, syscall.ENOENT) {
+		err = fmt.Errorf("%w: the kernel has no scheduler %q", err, options.Scheduler)
+	}
+	return d.wrote(KindVirtualServer, err, func() string { return "creating virtual server " + f.String() })
+}
+
+func (d *Dataplane) updateServer(f model.Frontend, options ipvs.Options) error {
+	return d.wrote(KindVirtualServer, d.kernel.IPVS.Update(f, options), func() string { return "updating virtual server " + f.String() })
+}
+
+func (d *Dataplane) deleteServer(f model.Frontend) error {
+	err := d.kernel.IPVS.Delete(f)
+	if errors.Is(err, syscall.ESRCH) {
+		return nil
+	}
+	return d.wrote(KindVirtualServer, err, func() string { return "deleting virtual server " + f.String() })
+}
+
+func (d *Dataplane) addReal(f model.Frontend, real ipvs.RealServer) error {
+	err := d.kernel.IPVS.AddReal(f, real)
+	if errors.Is(err, syscall.EEXIST) {
+		// A listing that ran beside another program's write can miss an entry.
+		return d.updateReal(f, real)
+	}
+	return d.wrote(KindRealServer, err, func() string { return fmt.Sprintf("adding real server %v to %v", real.Addr, f) })
+}
+
+func (d *Dataplane) updateReal(f model.Frontend, real ipvs.RealServer) error {
+	return d.wrote(KindRealServer, d.kernel.IPVS.UpdateReal(f, real), func() string {
+		return fmt.Sprintf("setting real server %v of %v to weight %d", real.Addr, f, real.Weight)
+	})
+}
+
+func (d *Dataplane) deleteReal(f model.Frontend, addr netip.AddrPort) error {
+	err := d.kernel.IPVS.DeleteReal(f, addr)
+	if errors.Is(err, syscall.ENOENT) {
+		return nil
+	}
+	return d.wrote(KindRealServer, err, func() string { return fmt.Sprintf("deleting real server %v from %v", addr, f) })
+}

@@ -1,0 +1,190 @@
+// Package loop decides when to sync: at once after a quiet spell, spaced out in
+// a burst, again after a failure, and in between for the audit and for draining.
+package loop
+
+import (
+	"context"
+	"time"
+)
+
+// Work is what the loop drives. All its methods run on the loop's goroutine.
+type Work interface {
+	// Sync writes the pending changes, and with retry also what failed before.
+	Sync(retry bool) Outcome
+	// Check makes the cheap checks for drift, and starts a round of the deep audit.
+	Check() Outcome
+	// Investigate follows up the kernel's reports of lost objects.
+	Investigate() Outcome
+	// Audit takes one short step of the deep audit, and reports whether the round goes on.
+	Audit() (more bool, outcome Outcome)
+	// Drain finishes draining where it can, for about budget at most.
+	Drain(budget time.Duration)
+	// DrainDue returns when Drain next has work, or the zero time.
+	DrainDue() time.Time
+}
+
+// Outcome says whether anything is left to retry.
+type Outcome uint8
+
+// The outcomes, from best to worst.
+const (
+	Settled Outcome = iota
+	StillFailing
+	// NewlyFailing starts the back-off afresh, so that a lasting failure does not slow the retry of a passing one.
+	NewlyFailing
+)
+
+// Watchdog is told when a step begins and ends.
+type Watchdog interface {
+	Busy()
+	Idle()
+}
+
+const (
+	firstRetry = 100 * time.Millisecond
+	// slice is the longest that background work keeps a change waiting, give or take one Service.
+	slice = 2 * time.Millisecond
+	// auditRest is how many times as long as it worked the deep audit then rests.
+	auditRest = 250
+	// eagerAudits is how many Services are audited right after each check, so
+	// that a wiped table is noticed, and a small cluster is covered whole.
+	eagerAudits = 16
+	// investigationGap bounds the cost of a program that keeps deleting what we add.
+	investigationGap = 500 * time.Millisecond
+)
+
+// Loop runs Work. Changed and Disturbed may be called from any goroutine.
+type Loop struct {
+	period, minGap     time.Duration
+	changed, disturbed chan struct{}
+
+	work    Work
+	backOff time.Duration
+	eager   int
+	// Each is when a step is next due, or zero for never.
+	syncAt, retryAt, checkAt, investigateAt, auditAt time.Time
+	lastSync, lastInvestigation                      time.Time
+}
+
+// New returns a loop that repairs drift within period, and leaves minGap between syncs.
+func New(period, minGap time.Duration) *Loop {
+	return &Loop{period: period, minGap: minGap, changed: make(chan struct{}, 1), disturbed: make(chan struct{}, 1)}
+}
+
+// Changed asks for a sync.
+func (l *Loop) Changed() { signal(l.changed) }
+
+// Disturbed asks for an investigation.
+func (l *Loop) Disturbed() { signal(l.disturbed) }
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Run syncs at once, and goes on until ctx ends.
+func (l *Loop) Run(ctx context.Context, work Work, watchdog Watchdog) {
+	l.work = work
+	// Checking twice a period leaves the other half for the repair.
+	l.syncAt, l.checkAt = time.Now(), time.Now().Add(l.period/2)
+	select {
+	case <-l.changed:
+	default:
+	}
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-l.changed:
+			l.syncAt = later(l.lastSync.Add(l.minGap), time.Now())
+		case <-l.disturbed:
+			l.investigateAt = later(l.lastInvestigation.Add(investigationGap), time.Now())
+		case <-timer.C:
+		}
+		watchdog.Busy()
+		l.step()
+		watchdog.Idle()
+		timer.Reset(time.Until(l.nextDue()))
+	}
+}
+
+// step gives changes the first turn, and then one chore, so that neither starves the other.
+func (l *Loop) step() {
+	if due(l.syncAt) {
+		l.syncAt, l.lastSync = time.Time{}, time.Now()
+		l.note(l.work.Sync(false))
+	}
+	switch {
+	case due(l.checkAt):
+		l.checkAt = time.Now().Add(l.period / 2)
+		l.note(l.work.Check())
+		l.auditAt, l.eager = time.Now(), eagerAudits
+	case due(l.retryAt):
+		l.retryAt = time.Time{}
+		l.note(l.work.Sync(true))
+	case due(l.investigateAt):
+		l.investigateAt, l.lastInvestigation = time.Time{}, time.Now()
+		l.note(l.work.Investigate())
+	case due(l.auditAt):
+		l.audit()
+	case due(l.work.DrainDue()):
+		l.work.Drain(slice)
+	}
+}
+
+func (l *Loop) audit() {
+	started := time.Now()
+	for {
+		more, outcome := l.work.Audit()
+		l.note(outcome)
+		l.eager--
+		took := time.Since(started)
+		switch {
+		case !more:
+			l.auditAt = time.Time{}
+		case took < slice && len(l.changed) == 0:
+			continue
+		case l.eager > 0:
+			l.auditAt = time.Now()
+		default:
+			l.auditAt = time.Now().Add(took * auditRest)
+		}
+		return
+	}
+}
+
+func (l *Loop) note(outcome Outcome) {
+	switch {
+	case outcome == Settled:
+		l.retryAt, l.backOff = time.Time{}, 0
+	case outcome == NewlyFailing && l.backOff != firstRetry || l.retryAt.IsZero():
+		if outcome == NewlyFailing {
+			l.backOff = 0
+		}
+		l.backOff = min(max(2*l.backOff, firstRetry), l.period)
+		l.retryAt = time.Now().Add(l.backOff)
+	}
+}
+
+func (l *Loop) nextDue() time.Time {
+	next := l.checkAt
+	for _, at := range []time.Time{l.syncAt, l.retryAt, l.investigateAt, l.auditAt, l.work.DrainDue()} {
+		if !at.IsZero() && at.Before(next) {
+			next = at
+		}
+	}
+	return next
+}
+
+func due(at time.Time) bool { return !at.IsZero() && !at.After(time.Now()) }
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

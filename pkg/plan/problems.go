@@ -1,0 +1,57 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+)
+
+// The limits of one Service in one family. Past one, the first so many are served.
+const (
+	maxPorts             = 20_000
+	maxEndpoints         = 50_000
+	maxExternalAddresses = 1_000
+	maxSourceRanges      = 10_000
+	// maxObjects bounds the product of the others: virtual servers, real servers and allowed sources.
+	maxObjects = 1_000_000
+)
+
+// Reason is the machine-readable part of a Problem, as an Event shows it.
+type Reason string
+
+// The reasons.
+const (
+	FrontendConflict Reason = "FrontendConflict"
+	InvalidService   Reason = "InvalidService"
+	LimitExceeded    Reason = "LimitExceeded"
+)
+
+// Problem is a part of a Service that is not served, and why.
+type Problem struct {
+	Reason  Reason
+	Message string
+}
+
+// maxProblems keeps a Service with thousands of ports from raising an Event for each.
+const maxProblems = 5
+
+func (p *planner) report(reason Reason, message string) {
+	problem := Problem{reason, message}
+	same := 0
+	for _, earlier := range p.Problems {
+		if earlier.Reason == reason {
+			same++
+		}
+	}
+	if same < maxProblems && !slices.Contains(p.Problems, problem) {
+		p.Problems = append(p.Problems, problem)
+	}
+}
+
+// limited cuts a list to its limit, and reports that.
+func limited[Item any](p *planner, items []Item, limit int, what string) []Item {
+	if len(items) <= limit {
+		return items
+	}
+	p.report(LimitExceeded, fmt.Sprintf("The Service has more than %d %s, and only that many are used", limit, what))
+	return items[:limit]
+}

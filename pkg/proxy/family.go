@@ -1,0 +1,188 @@
+package proxy
+
+import (
+	"errors"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
+)
+
+// family is the pipeline of one IP family. A change in one does no work in the other.
+type family struct {
+	*Options
+	id        model.Family
+	dataplane *dataplane.Dataplane
+
+	// planned is set once every Service has been handed to the dataplane, and
+	// serving once they have been written.
+	planned, serving bool
+	// err is why the family as a whole is not in sync.
+	err          error
+	newlyFailing bool
+	// triggers are the times of endpoint changes that are not written yet.
+	triggers []time.Time
+
+	// These have only the Services that there is something to say about.
+	problems      map[model.ServiceName][]plan.Problem
+	failures      map[model.ServiceName]*failure
+	unboundChecks map[model.ServiceName]health.Check
+	noLocal       map[model.ServiceName]plan.NoLocal
+	noLocalTotal  plan.NoLocal
+}
+
+func newFamily(options *Options, kernel Kernel) *family {
+	f := &family{
+		Options: options, id: kernel.Family,
+		problems: map[model.ServiceName][]plan.Problem{}, failures: map[model.ServiceName]*failure{},
+		unboundChecks: map[model.ServiceName]health.Check{}, noLocal: map[model.ServiceName]plan.NoLocal{},
+	}
+	f.dataplane = dataplane.New(kernel.Kernel, f, options.Now)
+	if kernel.Inheritance != nil {
+		f.dataplane.Inherit(*kernel.Inheritance)
+	}
+	return f
+}
+
+// planned is a Service's plan on its way to the kernel.
+type planned struct {
+	name model.ServiceName
+	plan.Plan
+}
+
+func (f *family) sync(retry bool) {
+	changed := !f.planned || f.Tracker.Waiting(f.id)
+	if !changed && (!retry || !f.failing()) {
+		return
+	}
+	started := f.Now()
+	var plans []planned
+	if changed {
+		plans = f.plan()
+	}
+	if retry {
+		f.dataplane.Retry()
+		for name, check := range f.unboundChecks {
+			f.serveHealthCheck(name, check)
+		}
+	}
+	f.settle(f.dataplane.Apply(), retry)
+	for i := range plans {
+		f.announce(&plans[i])
+	}
+	metrics.SetNoLocalEndpoints(f.id, f.noLocalTotal.Internal, f.noLocalTotal.External)
+	if f.inSync() {
+		f.synced(started)
+		klog.V(2).InfoS("Synced", "family", f.id, "services", len(plans), "took", f.Now().Sub(started))
+	}
+}
+
+// plan hands every changed Service to the dataplane.
+func (f *family) plan() (plans []planned) {
+	f.Tracker.Take(f.id, func(changes tracker.Changes) {
+		node := plan.NewNode(&f.Settings, f.id, changes.Node, changes.Addresses)
+		f.dataplane.SetNode(node.Rules())
+		f.triggers = append(f.triggers, changes.Triggers...)
+		plans = make([]planned, len(changes.Services))
+		for i, change := range changes.Services {
+			plans[i] = planned{change.Name, node.Service(change.Service, change.Slices, changes.Claims)}
+		}
+	})
+	for _, urgent := range []bool{true, false} {
+		for i := range plans {
+			if plan.Urgent(plans[i].name) == urgent {
+				f.dataplane.Want(plans[i].name, plans[i].Wanted)
+			}
+		}
+	}
+	f.planned = true
+	return plans
+}
+
+func (f *family) check() {
+	started := f.Now()
+	f.settle(f.dataplane.Check(), false)
+	// Alerts on the time of the last sync expect it to advance each period.
+	if f.inSync() {
+		f.synced(started)
+	}
+}
+
+// auditing pauses the round while the family fails as a whole, which each step would only find again.
+func (f *family) auditing() bool { return f.inSync() && f.dataplane.Auditing() }
+
+func (f *family) audit() {
+	if f.auditing() {
+		f.settle(f.dataplane.Audit(), false)
+	}
+}
+
+// inSync overlooks an object that the kernel will not delete, which harms no Service.
+func (f *family) inSync() bool { return f.err == nil || errors.Is(f.err, dataplane.ErrLeftOver) }
+
+func (f *family) synced(started time.Time) {
+	now := f.Now()
+	metrics.Synced(f.id, now.Sub(started))
+	for _, trigger := range f.triggers {
+		metrics.Programmed(f.id, now.Sub(trigger))
+	}
+	f.triggers = nil
+	f.Monitor.Synced(f.id)
+	if f.Tracker.Waiting(f.id) {
+		f.Monitor.Queued(f.id)
+	}
+	if !f.serving {
+		f.serving = true
+		virtualServers, _ := f.dataplane.Counts()
+		klog.InfoS("Serving", "family", f.id, "virtualServers", virtualServers)
+	}
+}
+
+// settle records the outcome of a pass over the kernel.
+func (f *family) settle(err error, retried bool) {
+	if err != nil {
+		klog.ErrorS(err, "Sync failed, will try again", "family", f.id)
+		f.newlyFailing = f.newlyFailing || f.err == nil
+	}
+	f.err = err
+	f.reportFailures(retried)
+	f.publishCounts()
+}
+
+func (f *family) failing() bool { return f.err != nil || len(f.failures)+len(f.unboundChecks) > 0 }
+
+// outcome reports each new failure once.
+func (f *family) outcome() loop.Outcome {
+	newly := f.newlyFailing
+	f.newlyFailing = false
+	switch {
+	case !f.failing():
+		return loop.Settled
+	case newly:
+		return loop.NewlyFailing
+	}
+	return loop.StillFailing
+}
+
+func (f *family) publishCounts() {
+	virtualServers, draining := f.dataplane.Counts()
+	metrics.SetState(f.id, virtualServers, draining, len(f.failures))
+}
+
+// Wrote implements dataplane.Observer.
+func (f *family) Wrote(kind dataplane.Kind, repair bool) {
+	metrics.Wrote(f.id, string(kind))
+	if repair {
+		metrics.Repaired(f.id, string(kind))
+	}
+}
+
+// RulesFailed implements dataplane.Observer.
+func (f *family) RulesFailed() { metrics.RestoreFailed(f.id) }

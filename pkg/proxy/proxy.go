@@ -1,0 +1,154 @@
+// Package proxy joins the stages: it takes changes from the tracker, has them
+// planned, hands the plans to the dataplane, and reports the outcome.
+package proxy
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
+)
+
+// Options are a proxy's parts.
+type Options struct {
+	Settings plan.Settings
+	Tracker  *tracker.Tracker
+	Kernels  []Kernel
+	Monitor  *health.Monitor
+	Ports    HealthPorts
+	Warn     func(events.Warning)
+	// Disturbed asks for a call of Investigate.
+	Disturbed func()
+	Now       func() time.Time
+}
+
+// Kernel is one family's kernel, and what another proxy has left in it.
+type Kernel struct {
+	dataplane.Kernel
+	// Inheritance is nil if there is nothing to take over.
+	Inheritance *dataplane.Inheritance
+}
+
+// HealthPorts serves healthCheckNodePorts.
+type HealthPorts interface {
+	Set(model.ServiceName, model.Family, health.Check) error
+}
+
+// Proxy is the loop's Work, and the observer of the node's addresses.
+type Proxy struct {
+	Options
+	families []*family
+	// audited is the family whose turn it is in the deep audit.
+	audited int
+
+	mu        sync.Mutex
+	lost      []vip.Local
+	disturbed bool
+}
+
+// New returns a proxy that has not touched the kernel yet.
+func New(options Options) *Proxy {
+	p := &Proxy{Options: options}
+	for _, kernel := range options.Kernels {
+		p.families = append(p.families, newFamily(&p.Options, kernel))
+	}
+	return p
+}
+
+// Sync implements loop.Work.
+func (p *Proxy) Sync(retry bool) loop.Outcome {
+	outcome := p.each(func(f *family) { f.sync(retry) })
+	var families [2]model.Family
+	for i, f := range p.families {
+		families[i] = f.id
+	}
+	metrics.SetPending(p.Tracker.Pending(families[:len(p.families)]))
+	return outcome
+}
+
+// Check implements loop.Work.
+func (p *Proxy) Check() loop.Outcome { return p.each((*family).check) }
+
+// Investigate implements loop.Work. Most reports are of our own deletions.
+func (p *Proxy) Investigate() loop.Outcome {
+	p.mu.Lock()
+	lost, disturbed := p.lost, p.disturbed
+	p.lost, p.disturbed = nil, false
+	p.mu.Unlock()
+	return p.each(func(f *family) {
+		if disturbed || slices.ContainsFunc(lost, f.dataplane.Misses) {
+			f.dataplane.Doubt()
+			f.check()
+		}
+	})
+}
+
+// Audit implements loop.Work. The families take turns.
+func (p *Proxy) Audit() (more bool, outcome loop.Outcome) {
+	p.audited = (p.audited + 1) % len(p.families)
+	p.families[p.audited].audit()
+	outcome = p.each(func(f *family) { more = more || f.auditing() })
+	return more, outcome
+}
+
+// Drain implements loop.Work.
+func (p *Proxy) Drain(budget time.Duration) {
+	for _, f := range p.families {
+		f.dataplane.Drain(budget)
+		f.publishCounts()
+	}
+}
+
+// DrainDue implements loop.Work.
+func (p *Proxy) DrainDue() (due time.Time) {
+	for _, f := range p.families {
+		if at := f.dataplane.DrainDue(); !at.IsZero() && (due.IsZero() || at.Before(due)) {
+			due = at
+		}
+	}
+	return due
+}
+
+func (p *Proxy) each(step func(*family)) (worst loop.Outcome) {
+	for _, f := range p.families {
+		step(f)
+		worst = max(worst, f.outcome())
+	}
+	return worst
+}
+
+// NodeAddresses implements vip.Observer.
+func (p *Proxy) NodeAddresses(addrs []netip.Addr) { p.Tracker.SetAddresses(addrs) }
+
+// maxLost is where looking at each report costs more than reading everything again.
+const maxLost = 10_000
+
+// Lost implements vip.Observer.
+func (p *Proxy) Lost(local vip.Local) {
+	p.mu.Lock()
+	if len(p.lost) < maxLost {
+		p.lost = append(p.lost, local)
+	} else {
+		p.disturbed = true
+	}
+	p.mu.Unlock()
+	p.Options.Disturbed()
+}
+
+// Disturbed implements vip.Observer.
+func (p *Proxy) Disturbed() {
+	p.mu.Lock()
+	p.disturbed = true
+	p.mu.Unlock()
+	p.Options.Disturbed()
+}

@@ -1,0 +1,100 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+)
+
+// The reasons of Events that are not about a plan. The second is kube-proxy's.
+const (
+	reasonProgrammingFailed = "ProgrammingFailed"
+	reasonHealthPortBusy    = "FailedToStartServiceHealthcheck"
+)
+
+// lastingRetries is how often an error must come back to be worth an Event.
+const lastingRetries = 3
+
+// failure is a Service that the kernel does not have as planned.
+type failure struct {
+	retries  int
+	reported bool
+}
+
+// announce tells the outside about a plan that has been written.
+func (f *family) announce(p *planned) {
+	f.serveHealthCheck(p.name, health.Check(p.Health))
+
+	previous := f.noLocal[p.name]
+	f.noLocalTotal.Internal += p.NoLocal.Internal - previous.Internal
+	f.noLocalTotal.External += p.NoLocal.External - previous.External
+	if f.noLocal[p.name] = p.NoLocal; p.NoLocal == (plan.NoLocal{}) {
+		delete(f.noLocal, p.name)
+	}
+
+	for _, problem := range p.Problems {
+		if !slices.Contains(f.problems[p.name], problem) {
+			f.warn(events.Warning{Service: p.name, Reason: string(problem.Reason), Message: problem.Message, OnEveryNode: true})
+		}
+	}
+	if f.problems[p.name] = p.Problems; len(p.Problems) == 0 {
+		delete(f.problems, p.name)
+	}
+}
+
+func (f *family) serveHealthCheck(name model.ServiceName, check health.Check) {
+	err := f.Ports.Set(name, f.id, check)
+	if err == nil {
+		delete(f.unboundChecks, name)
+		return
+	}
+	if _, known := f.unboundChecks[name]; !known {
+		f.newlyFailing = true
+		f.warn(events.Warning{Service: name, Reason: reasonHealthPortBusy, Message: f.onThisNode(err)})
+	}
+	f.unboundChecks[name] = check
+}
+
+// reportFailures logs each failure as it begins, and raises an Event once it has lasted.
+func (f *family) reportFailures(retried bool) {
+	failures := f.dataplane.Failures()
+	maps.DeleteFunc(f.failures, func(name model.ServiceName, _ *failure) bool { return failures[name] == nil })
+	for name, err := range failures {
+		state := f.failures[name]
+		if state == nil {
+			state = &failure{}
+			f.failures[name], f.newlyFailing = state, true
+			klog.ErrorS(err, "Could not program a Service, will try again", "service", name, "family", f.id)
+		} else if retried {
+			state.retries++
+		}
+		reason := reasonProgrammingFailed
+		if errors.Is(err, dataplane.ErrTooManyServices) || errors.Is(err, ipset.ErrFull) {
+			reason = string(plan.LimitExceeded)
+		}
+		if !state.reported && (state.retries >= lastingRetries || reason != reasonProgrammingFailed || errors.Is(err, dataplane.ErrForeign)) {
+			state.reported = true
+			f.warn(events.Warning{Service: name, Reason: reason, Message: f.onThisNode(err)})
+		}
+	}
+}
+
+func (f *family) onThisNode(err error) string {
+	return fmt.Sprintf("On node %s: %v", f.Settings.NodeName, err)
+}
+
+func (f *family) warn(warning events.Warning) {
+	klog.ErrorS(nil, "A Service is not fully served", "service", warning.Service, "reason", warning.Reason, "detail", warning.Message)
+	warning.UID = f.Tracker.UID(warning.Service)
+	f.Warn(warning)
+}

@@ -1,0 +1,112 @@
+package tracker
+
+import (
+	"iter"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Claims finds the Services that name an address or a NodePort. Who gets it is for plan to say.
+type Claims struct {
+	addresses map[netip.Addr][]*Service
+	nodePorts map[nodePort][]*Service
+}
+
+type nodePort struct {
+	number   uint16
+	protocol model.Protocol
+}
+
+// OnAddress returns the Services that have addr as a ClusterIP or an external address.
+func (c *Claims) OnAddress(addr netip.Addr) []*Service { return c.addresses[addr] }
+
+// OnNodePort returns the Services that have this NodePort.
+func (c *Claims) OnNodePort(number uint16, protocol model.Protocol) []*Service {
+	return c.nodePorts[nodePort{number, protocol}]
+}
+
+func (c *Claims) add(s *Service) {
+	for addr := range s.addresses() {
+		c.addresses[addr] = append(c.addresses[addr], s)
+	}
+	for port := range s.nodePorts() {
+		c.nodePorts[port] = append(c.nodePorts[port], s)
+	}
+}
+
+func (c *Claims) remove(s *Service) {
+	for addr := range s.addresses() {
+		withdraw(c.addresses, addr, s)
+	}
+	for port := range s.nodePorts() {
+		withdraw(c.nodePorts, port, s)
+	}
+}
+
+func withdraw[Key comparable](claims map[Key][]*Service, key Key, s *Service) {
+	if claims[key] = slices.DeleteFunc(claims[key], func(other *Service) bool { return other == s }); len(claims[key]) == 0 {
+		delete(claims, key)
+	}
+}
+
+// rivals returns the Services whose plans may depend on s. A NodePort and an
+// external address meet only on an address of the node.
+func (c *Claims) rivals(s *Service, nodeAddresses []netip.Addr) []*Service {
+	var rivals []*Service
+	for addr := range s.addresses() {
+		family := model.FamilyOf(addr)
+		for _, other := range c.addresses[addr] {
+			if s.ClusterIPs[family] == addr || slices.ContainsFunc(s.Ports, func(p Port) bool { return other.HasPort(p.Port, p.Protocol) }) {
+				rivals = append(rivals, other)
+			}
+		}
+		if slices.Contains(nodeAddresses, addr) {
+			for _, port := range s.Ports {
+				rivals = append(rivals, c.OnNodePort(port.Port, port.Protocol)...)
+			}
+		}
+	}
+	for port := range s.nodePorts() {
+		rivals = append(rivals, c.nodePorts[port]...)
+		for _, addr := range nodeAddresses {
+			for _, other := range c.addresses[addr] {
+				if other.HasPort(port.number, port.protocol) {
+					rivals = append(rivals, other)
+				}
+			}
+		}
+	}
+	// A ClusterIP that is one of the node's addresses keeps every NodePort off it.
+	if slices.ContainsFunc(s.ClusterIPs[:], func(addr netip.Addr) bool { return slices.Contains(nodeAddresses, addr) }) {
+		for _, others := range c.nodePorts {
+			rivals = append(rivals, others...)
+		}
+	}
+	return rivals
+}
+
+func (s *Service) addresses() iter.Seq[netip.Addr] {
+	addrs := s.ClusterIPs[:]
+	if s.External != nil {
+		addrs = slices.Concat(addrs, s.External.IPs, s.External.LoadBalancerIPs)
+	}
+	return func(yield func(netip.Addr) bool) {
+		for _, addr := range addrs {
+			if addr.IsValid() && !yield(addr) {
+				return
+			}
+		}
+	}
+}
+
+func (s *Service) nodePorts() iter.Seq[nodePort] {
+	return func(yield func(nodePort) bool) {
+		for _, port := range s.Ports {
+			if port.NodePort != 0 && !yield(nodePort{port.NodePort, port.Protocol}) {
+				return
+			}
+		}
+	}
+}

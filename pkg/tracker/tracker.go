@@ -1,0 +1,269 @@
+// Package tracker holds the cluster as small types of our own, and remembers
+// which Services have changed since the last sync, in each IP family.
+package tracker
+
+import (
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Tracker is safe for concurrent use.
+type Tracker struct {
+	// queued is called, under the lock, when a family gets its first pending change.
+	queued  func(model.Family)
+	started int64
+
+	mu      sync.Mutex
+	entries map[model.ServiceName]*entry
+	// sliceOwners finds a slice by its own name, since its label can change or go.
+	sliceOwners map[model.ServiceName]*entry
+	claims      Claims
+	node        Node
+	addresses   []netip.Addr
+	pending     [2]pending
+}
+
+// entry is a Service and its slices. Either may come first, or stay longer.
+type entry struct {
+	name    model.ServiceName
+	service *Service
+	slices  []*Slice
+	changed [2]bool
+}
+
+// pending is what one family has not yet taken.
+type pending struct {
+	waiting          bool
+	entries          []*entry
+	triggers         []time.Time
+	services, slices int
+}
+
+// New returns an empty tracker. It calls queued, which must not call back,
+// whenever a family that had nothing to take has something.
+func New(queued func(model.Family)) *Tracker {
+	return &Tracker{
+		queued: queued, started: time.Now().UnixNano(), entries: map[model.ServiceName]*entry{}, sliceOwners: map[model.ServiceName]*entry{},
+		claims: Claims{addresses: map[netip.Addr][]*Service{}, nodePorts: map[nodePort][]*Service{}},
+	}
+}
+
+// SetService records a Service, or with nil its absence.
+func (t *Tracker) SetService(name model.ServiceName, service *Service) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e := t.entry(name)
+	defer t.dropIfEmpty(e)
+	previous := e.service
+	if reflect.DeepEqual(previous, service) {
+		return
+	}
+	if previous != nil {
+		t.claims.remove(previous)
+		t.touchRivals(previous)
+		t.touchService(e)
+	}
+	if e.service = service; service != nil {
+		t.touchRivals(service)
+		t.claims.add(service)
+		t.touchService(e)
+	}
+}
+
+func (t *Tracker) touchRivals(s *Service) {
+	for _, rival := range t.claims.rivals(s, t.addresses) {
+		t.touchService(t.entries[rival.Name])
+	}
+}
+
+func (t *Tracker) touchService(e *entry) {
+	for _, family := range model.Families() {
+		if e.service.ClusterIPs[family].IsValid() && t.touch(e, family) {
+			t.pending[family].services++
+		}
+	}
+}
+
+// SetSlice records an EndpointSlice, or with nil its absence. The name is the slice's own.
+func (t *Tracker) SetSlice(name model.ServiceName, slice *Slice) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var previouslyTriggered int64
+	if e := t.sliceOwners[name]; e != nil {
+		at := slices.IndexFunc(e.slices, func(s *Slice) bool { return s.name == name.Name })
+		previouslyTriggered = e.slices[at].triggered
+		t.touchSlices(e, e.slices[at].Family)
+		e.slices = slices.Delete(e.slices, at, at+1)
+		delete(t.sliceOwners, name)
+		t.dropIfEmpty(e)
+	}
+	if slice == nil {
+		return
+	}
+	e := t.entry(slice.Service)
+	e.slices, t.sliceOwners[name] = append(e.slices, slice), e
+	if t.touchSlices(e, slice.Family) && slice.triggered > t.started && slice.triggered != previouslyTriggered {
+		t.pending[slice.Family].triggers = append(t.pending[slice.Family].triggers, time.Unix(0, slice.triggered))
+	}
+}
+
+// touchSlices reports whether the slices have a Service to matter to.
+func (t *Tracker) touchSlices(e *entry, family model.Family) bool {
+	if e.service == nil || !e.service.ClusterIPs[family].IsValid() {
+		return false
+	}
+	if t.touch(e, family) {
+		t.pending[family].slices++
+	}
+	return true
+}
+
+// SetNode records this machine's Node.
+func (t *Tracker) SetNode(node Node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, family := range model.Families() {
+		if node.Zone != t.node.Zone || node.IPs[family] != t.node.IPs[family] || node.PodCIDRs[family] != t.node.PodCIDRs[family] {
+			t.touchAll(family)
+		}
+	}
+	t.node = node
+}
+
+// Node returns what SetNode was last given.
+func (t *Tracker) Node() Node {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.node
+}
+
+// SetAddresses records, in order, the addresses that this machine holds.
+func (t *Tracker) SetAddresses(addrs []netip.Addr) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, family := range model.Families() {
+		if !slices.Equal(ofFamily(addrs, family), ofFamily(t.addresses, family)) {
+			t.touchAll(family)
+		}
+	}
+	t.addresses = addrs
+}
+
+func ofFamily(addrs []netip.Addr, family model.Family) []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(addrs), func(addr netip.Addr) bool { return model.FamilyOf(addr) != family })
+}
+
+// touchAll is cheap enough for a rare event: a Service whose plan comes out the same costs no kernel call.
+func (t *Tracker) touchAll(family model.Family) {
+	t.wake(family)
+	for _, e := range t.entries {
+		if e.service != nil && e.service.ClusterIPs[family].IsValid() {
+			t.touch(e, family)
+		}
+	}
+}
+
+// touch reports whether the entry was not yet pending.
+func (t *Tracker) touch(e *entry, family model.Family) bool {
+	if e.changed[family] {
+		return false
+	}
+	e.changed[family] = true
+	t.pending[family].entries = append(t.pending[family].entries, e)
+	t.wake(family)
+	return true
+}
+
+func (t *Tracker) wake(family model.Family) {
+	if !t.pending[family].waiting {
+		t.pending[family].waiting = true
+		t.queued(family)
+	}
+}
+
+func (t *Tracker) entry(name model.ServiceName) *entry {
+	e := t.entries[name]
+	if e == nil {
+		e = &entry{name: name}
+		t.entries[name] = e
+	}
+	return e
+}
+
+func (t *Tracker) dropIfEmpty(e *entry) {
+	if e.service == nil && len(e.slices) == 0 && e.changed == [2]bool{} {
+		delete(t.entries, e.name)
+	}
+}
+
+// Changes is one family's pending work, with the cluster as it is at one moment.
+type Changes struct {
+	Node Node
+	// Addresses are those that this machine holds in the family, in order.
+	Addresses []netip.Addr
+	Claims    *Claims
+	Services  []Change
+	// Triggers says when the changes to endpoints happened.
+	Triggers []time.Time
+}
+
+// Change is a Service to plan again.
+type Change struct {
+	Name model.ServiceName
+	// Service is nil if it no longer exists.
+	Service *Service
+	// Slices are of both families.
+	Slices []*Slice
+}
+
+// Take hands a family's changes to use, and forgets them. The tracker stands
+// still meanwhile, so that rival Services are planned from the same facts. Use
+// must not keep Claims or Slices.
+func (t *Tracker) Take(family model.Family, use func(Changes)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	taken := t.pending[family]
+	t.pending[family] = pending{}
+	changes := Changes{Node: t.node, Addresses: ofFamily(t.addresses, family), Claims: &t.claims, Triggers: taken.triggers}
+	changes.Services = make([]Change, len(taken.entries))
+	for i, e := range taken.entries {
+		changes.Services[i] = Change{e.name, e.service, e.slices}
+		e.changed[family] = false
+		t.dropIfEmpty(e)
+	}
+	use(changes)
+}
+
+// UID returns the UID of a Service, or "".
+func (t *Tracker) UID(name model.ServiceName) types.UID {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if e := t.entries[name]; e != nil && e.service != nil {
+		return e.service.UID
+	}
+	return ""
+}
+
+// Waiting reports whether a family has something to take.
+func (t *Tracker) Waiting(family model.Family) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.pending[family].waiting
+}
+
+// Pending counts the Services that wait in these families for a change of their own, and of their endpoints.
+func (t *Tracker) Pending(families []model.Family) (services, endpoints int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, family := range families {
+		services, endpoints = services+t.pending[family].services, endpoints+t.pending[family].slices
+	}
+	return services, endpoints
+}
