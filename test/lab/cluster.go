@@ -59,29 +59,43 @@ type ClusterOptions struct {
 
 const sharedIndex = 1
 
-var (
-	sharedOwner   = &program{name: "shared"}
-	sharedCluster = sync.OnceValue(func() (c *Cluster) {
-		sharedOwner.run(func() {
-			c = buildCluster(sharedOwner, sharedIndex, ClusterOptions{})
-			c.StartProxies(sharedOwner, ProxyOptions{})
-		})
-		return c
-	})
-	clustersBuilt atomic.Uint32
-)
+var clustersBuilt atomic.Uint32
+
+// shared is the cluster that tests share. Its owner outlives each of them.
+var shared struct {
+	sync.Mutex
+	owner   *program
+	cluster *Cluster
+}
 
 // Shared returns the cluster that tests share, with a proxy running on each
 // node. A test must not stop those proxies or disturb other tests' traffic.
 func Shared(t T) *Cluster {
 	t.Helper()
-	c := sharedCluster()
-	if sharedOwner.Failed() {
-		report(sharedOwner)
+	shared.Lock()
+	defer shared.Unlock()
+	if shared.owner == nil {
+		shared.owner = &program{name: "shared"}
+		shared.owner.run(func() {
+			shared.cluster = buildCluster(shared.owner, sharedIndex, ClusterOptions{})
+			shared.cluster.StartProxies(shared.owner, ProxyOptions{})
+		})
+	}
+	if shared.owner.Failed() {
+		report(shared.owner)
 		t.Fatalf("the shared cluster did not start")
 	}
-	reportOnFailure(t, c.Nodes()...)
-	return c
+	reportOnFailure(t, shared.cluster.Nodes()...)
+	return shared.cluster
+}
+
+func endShared() {
+	shared.Lock()
+	defer shared.Unlock()
+	if shared.owner != nil {
+		shared.owner.cleanUp()
+		shared.owner = nil
+	}
 }
 
 // NewCluster builds a cluster for one test. No proxy runs on it yet.

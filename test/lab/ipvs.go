@@ -3,9 +3,17 @@
 package lab
 
 import (
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
 	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 
-	"github.com/moby/ipvs"
 	"golang.org/x/sys/unix"
 )
 
@@ -20,34 +28,76 @@ type RealServer struct {
 	Weight, ActiveConnections int
 }
 
-var protocolNumbers = map[uint16]Protocol{unix.IPPROTO_TCP: TCP, unix.IPPROTO_UDP: UDP, unix.IPPROTO_SCTP: SCTP}
-
-// VirtualServers reads the node's IPVS table, with none of the daemon's code.
+// VirtualServers reads the node's IPVS table from /proc, and so shares no code
+// with the daemon. Firewall-mark servers are left out.
 func (n *Node) VirtualServers(t T) map[Frontend]VirtualServer {
 	t.Helper()
-	var handle *ipvs.Handle
-	must(t, n.Do(func() (err error) {
-		handle, err = ipvs.New("")
+	var content []byte
+	err := n.Do(func() (err error) {
+		content, err = os.ReadFile("/proc/thread-self/net/ip_vs")
 		return err
-	}), "opening IPVS")
-	defer handle.Close()
-	services, err := handle.GetServices()
-	must(t, err, "listing virtual servers")
+	})
+	if !errors.Is(err, fs.ErrNotExist) {
+		must(t, err, "reading the IPVS table")
+	}
 
 	table := map[Frontend]VirtualServer{}
-	for _, service := range services {
-		destinations, err := handle.GetDestinations(service)
-		must(t, err, "listing real servers")
-		server := VirtualServer{service.SchedName, map[netip.AddrPort]RealServer{}}
-		for _, d := range destinations {
-			server.RealServers[addrPort(d.Address, d.Port)] = RealServer{d.Weight, d.ActiveConnections}
+	var current VirtualServer
+	for line := range strings.Lines(string(content)) {
+		fields := strings.Fields(line)
+		at, ok := parseProcAddr(fields[1])
+		switch {
+		case !ok:
+			current = VirtualServer{}
+		case fields[0] != "->":
+			current = VirtualServer{fields[2], map[netip.AddrPort]RealServer{}}
+			table[Frontend{at, Protocol(fields[0])}] = current
+		case current.RealServers != nil:
+			var server RealServer
+			_, err := fmt.Sscan(fields[3]+" "+fields[4], &server.Weight, &server.ActiveConnections)
+			must(t, err, "reading a real server")
+			current.RealServers[at] = server
 		}
-		table[Frontend{addrPort(service.Address, service.Port), protocolNumbers[service.Protocol]}] = server
 	}
 	return table
 }
 
-func addrPort(ip []byte, port uint16) netip.AddrPort {
-	addr, _ := netip.AddrFromSlice(ip)
-	return netip.AddrPortFrom(addr.Unmap(), port)
+// parseProcAddr reads 0A600001:0050 or [fd00:0096:...:0001]:0050.
+func parseProcAddr(text string) (netip.AddrPort, bool) {
+	digits := strings.NewReplacer("[", "", "]", "", ":", "").Replace(text)
+	raw, err := hex.DecodeString(digits)
+	if err != nil || len(raw) < 2 {
+		return netip.AddrPort{}, false
+	}
+	addr, ok := netip.AddrFromSlice(raw[:len(raw)-2])
+	return netip.AddrPortFrom(addr, binary.BigEndian.Uint16(raw[len(raw)-2:])), ok
+}
+
+// RemoveIPVS leaves the guest's kernel without IPVS until the test ends. It
+// ends the shared cluster, which is built again when next asked for, so the
+// test must not be parallel.
+func RemoveIPVS(t T) {
+	t.Helper()
+	endShared()
+	const ban = "/run/modprobe.d/no-ipvs.conf"
+	must(t, os.MkdirAll(filepath.Dir(ban), 0o755), "banning IPVS")
+	must(t, os.WriteFile(ban, []byte("install ip_vs /bin/false\n"), 0o600), "banning IPVS")
+	t.Cleanup(func() { must(t, os.Remove(ban), "allowing IPVS again") })
+
+	// A module stays in use until the kernel has freed the old namespaces.
+	Eventually(t, func() error {
+		modules, err := filepath.Glob("/sys/module/ip_vs*")
+		if _, statErr := os.Stat("/sys/module/xt_ipvs"); statErr == nil {
+			modules = append(modules, "xt_ipvs")
+		}
+		for _, module := range slices.Backward(modules) {
+			if err == nil {
+				err = unix.DeleteModule(filepath.Base(module), unix.O_NONBLOCK)
+			}
+			if err != nil {
+				return fmt.Errorf("unloading %s: %w", module, err)
+			}
+		}
+		return err
+	})
 }

@@ -62,7 +62,7 @@ func Run(main func(t T)) {
 		main(t)
 	})
 	t.cleanUp()
-	sharedOwner.cleanUp()
+	endShared()
 	if t.Failed() {
 		os.Exit(1)
 	}

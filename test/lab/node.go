@@ -172,7 +172,7 @@ func (n *Node) IptablesProgram(family Family, suffix string) string {
 // Restore adds iptables rules, given as lines for iptables-restore, in one step.
 func (n *Node) Restore(t T, family Family, lines ...string) {
 	t.Helper()
-	n.Run(t, n.IptablesProgram(family, "-restore"), "--noflush", "--wait", WriteFile(t, "rules", strings.Join(lines, "\n")+"\n"))
+	n.Run(t, n.IptablesProgram(family, "-restore"), "--wait", "--noflush", WriteFile(t, "rules", strings.Join(lines, "\n")+"\n"))
 }
 
 // Rules returns the node's iptables rules of a family, as iptables-save prints them.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -55,6 +56,8 @@ type ProxyOptions struct {
 	Bare bool
 	// Env holds further variables, as NAME=value.
 	Env []string
+	// Wrapper is a command that runs the proxy, such as setpriv with its flags.
+	Wrapper []string
 }
 
 // ConfigFile returns a KubeProxyConfiguration that works in the lab, followed
@@ -102,7 +105,8 @@ func (n *Node) proxyCommand(t T, options ProxyOptions) *exec.Cmd {
 	if options.Config != "" {
 		args = append(args, "--config="+WriteFile(t, "config.conf", options.Config))
 	}
-	cmd := n.Command(implementation.Program(), append(args, options.Flags...)...)
+	words := slices.Concat(options.Wrapper, []string{implementation.Program()}, args, options.Flags)
+	cmd := n.Command(words[0], words[1:]...)
 	cmd.Env = append(cmd.Env, options.Env...)
 	return cmd
 }

@@ -98,7 +98,7 @@ func (n *Node) stateCommands() []string {
 		"ipset save",
 		n.IptablesProgram(IPv4, "-save -c"),
 		n.IptablesProgram(IPv6, "-save -c"),
-		"ip -brief address; for f in -4 -6; do ip $f rule; ip $f route show table all | grep -v 'table local'; done",
+		"ip -brief address; ip -4 rule; ip -6 rule; ip route show table all | grep -v -e 'table local' -e ^fe80",
 	}
 	if Tested() == KubeProxyNftables {
 		commands = append(commands, "nft list ruleset")
