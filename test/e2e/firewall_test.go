@@ -1,0 +1,108 @@
+//go:build lab
+
+package e2e
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
+)
+
+func TestDropPolicies(t *testing.T) {
+	t.Parallel()
+	c := lab.NewCluster(t, lab.ClusterOptions{})
+	restore(t, c.A, "*filter", ":INPUT DROP [0:0]", ":FORWARD DROP [0:0]",
+		"-A INPUT -i lo -j ACCEPT", "-A INPUT -p ipv6-icmp -j ACCEPT",
+		"-A INPUT -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT", "COMMIT")
+	c.A.StartProxy(t, lab.ProxyOptions{})
+	svc := lab.CreateService(t, lab.Ready(c.A.Pods[0]), lab.LoadBalancer, lab.ExternalLocal)
+
+	verifyRoutingOnA(t, c)
+	expectHealth(t, c.Outside.Host, c.A, svc, 1)
+	// The policies still hold for all else.
+	lab.Verify(t, lab.From(c.Outside).To(c.A.Addrs.Port(lab.TargetPort), c.A.Pods[0].Addrs.Port(lab.TargetPort)).IsDropped())
+}
+
+func TestNetworkPolicyVerdictStands(t *testing.T) {
+	t.Parallel()
+	c := startOnA(t, flags("--ipvs-sync-period=2s"))
+	pod, barredClient, barredPod := c.B.Pods[0], c.A.Pods[0], c.B.Pods[1]
+	open := lab.CreateService(t, lab.Ready(pod), lab.LoadBalancer)
+	closed := lab.CreateService(t, lab.Ready(barredPod), lab.LoadBalancer)
+	c.Sync(t)
+
+	// A policy engine that starts after us appends its rules.
+	for _, family := range lab.Families {
+		c.A.Restore(t, family, "*filter",
+			fmt.Sprintf("-A INPUT -s %s -j DROP", barredClient.Addrs[family]),
+			fmt.Sprintf("-A FORWARD -s %s -j DROP", barredPod.Addrs[family]), "COMMIT")
+	}
+	verdicts := []lab.Check{
+		lab.From(barredClient).To(every(open, c.A)).IsDropped(),
+		lab.From(c.A.Client).To(every(closed, c.A)).IsDropped(),
+		lab.From(c.Outside.Via(c.A)).To(every(closed, c.A)).IsDropped(),
+	}
+	lab.Expect(t, verdicts...)
+	lab.Verify(t, append(verdicts, lab.From(c.A.Client).To(every(open, c.A)).Reaches(pod).Probes(1))...)
+}
+
+func TestStrictReversePathFiltering(t *testing.T) {
+	t.Parallel()
+	c := startOnA(t, lab.ProxyOptions{})
+	for _, n := range c.Nodes() {
+		n.SetSysctl(t, "net.ipv4.conf.all.rp_filter", "1")
+	}
+	verifyRoutingOnA(t, c)
+}
+
+func TestBesideRulesAndMarksLikeCalicos(t *testing.T) {
+	t.Parallel()
+	c := startOnA(t, lab.ProxyOptions{})
+	c.Sync(t)
+	const established = "-m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT"
+	// It takes first place in each chain, and owns the upper half of the mark.
+	restore(t, c.A,
+		"*raw", "-I PREROUTING -j MARK --set-xmark 0x50000/0xffff0000", "COMMIT",
+		"*mangle", "-I PREROUTING "+established,
+		// Our steering bit must not leave the node.
+		"-A POSTROUTING -m mark --mark 0x8000/0x8000 -j DROP", "COMMIT",
+		"*filter", "-I INPUT "+established, "-I FORWARD "+established,
+		"-I INPUT -m mark ! --mark 0x50000/0xffff0000 -j DROP",
+		"-I FORWARD -m mark ! --mark 0x50000/0xffff0000 -j DROP", "COMMIT")
+
+	verifyRoutingOnA(t, c)
+}
+
+func TestFollowsTheKubeletsIptablesBackend(t *testing.T) {
+	t.Parallel()
+	// The plain iptables on PATH is the other backend, so only the hint tells.
+	plain := lab.Shared(t).A.Iptables
+	c := lab.NewCluster(t, lab.ClusterOptions{Iptables: map[string]string{"nft": "legacy", "legacy": "nft"}[plain]})
+	c.A.StartProxy(t, lab.ProxyOptions{})
+	verifyRoutingOnA(t, c)
+
+	if rules := c.A.Run(t, "sh", "-ec", "iptables-save; ip6tables-save"); strings.Contains(rules, "IPVS-PROXY") {
+		t.Errorf("the hint is in the %s backend, but the %s one holds:\n%s", c.A.Iptables, plain, rules)
+	}
+}
+
+func TestSetsCanBeListedByOldIpsetPrograms(t *testing.T) {
+	t.Parallel()
+	c := lab.Shared(t)
+	lab.CreateService(t, lab.Ready(c.A.Pods[0]), lab.EveryFrontend, lab.ExternalLocal, lab.SourceRanges(c.Outside.Subnet.Strings()...))
+	c.Sync(t)
+
+	listing := c.A.Run(t, "ipset", "list", "-terse")
+	sets := regexp.MustCompile(`Name: (IPVS-PROXY-\S+)\nType: \S+\nRevision: (\d+)`).FindAllStringSubmatch(listing, -1)
+	if len(sets) == 0 {
+		t.Fatalf("none of these sets is ours:\n%s", listing)
+	}
+	for _, set := range sets {
+		if name, revision := set[1], set[2]; revision != "0" && revision != "1" {
+			t.Errorf("%s has revision %s, want at most 1", name, revision)
+		}
+	}
+}
