@@ -61,7 +61,7 @@ func TestInClusterCredentials(t *testing.T) {
 	check(t, os.Symlink(lab.CAFile(), dir+"/ca.crt"))
 
 	verifyServes(t, startOnA(t, lab.ProxyOptions{
-		Flags: []string{"--kubeconfig="},
+		Omit: "--kubeconfig",
 		Env: []string{
 			fmt.Sprint("KUBERNETES_SERVICE_HOST=", lab.APIServer.Addr()),
 			fmt.Sprint("KUBERNETES_SERVICE_PORT=", lab.APIServer.Port()),

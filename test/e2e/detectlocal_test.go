@@ -16,7 +16,8 @@ func TestDetectLocalModes(t *testing.T) {
 		seesOtherNodesPods bool
 	}{
 		{"ClusterCIDR", "--cluster-cidr=" + lab.PodRange.String(), true},
-		{"NodeCIDR", "--cluster-cidr=", false},
+		// The cluster's range must have no say in this mode.
+		{"NodeCIDR", "--cluster-cidr=" + lab.PodRange.String(), false},
 		{"BridgeInterface", "--pod-bridge-interface=" + lab.PodBridge, false},
 		{"InterfaceNamePrefix", "--pod-interface-name-prefix=" + lab.PodLinkPrefix, false},
 	} {
@@ -49,7 +50,7 @@ func TestDetectLocalModes(t *testing.T) {
 
 func TestWithoutADetectorPodsCountAsOutside(t *testing.T) {
 	t.Parallel()
-	c := startOnA(t, flags("--cluster-cidr="))
+	c := startOnA(t, lab.ProxyOptions{Omit: "--cluster-cidr"})
 	near, far, outside := c.A.Pods[0], c.B.Pods[0], c.Outside.Via(c.A)
 	here := lab.CreateService(t, lab.Ready(near))
 	there := lab.CreateService(t, lab.Ready(far), lab.LoadBalancer, lab.ExternalLocal)

@@ -140,6 +140,7 @@ func (n *Node) register(t T, zone string) {
 		ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: map[string]string{corev1.LabelTopologyZone: zone}},
 		Spec:       corev1.NodeSpec{PodCIDR: n.PodCIDRs[IPv4].String(), PodCIDRs: n.PodCIDRs.Strings()},
 	}
+	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	for _, addr := range n.Addrs.Strings() {
 		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: addr})
 	}

@@ -52,6 +52,8 @@ type ProxyOptions struct {
 	// Config, if set, is the content of a file for --config. The lab then adds
 	// only --hostname-override. See ConfigFile.
 	Config string
+	// Omit names one of the lab's own flags to leave out, such as --cluster-cidr.
+	Omit string
 	// Bare leaves out all of the lab's own flags.
 	Bare bool
 	// Env holds further variables, as NAME=value.
@@ -102,6 +104,7 @@ func (n *Node) proxyCommand(t T, options ProxyOptions) *exec.Cmd {
 			args = append(args, "--ipvs-min-sync-period=50ms", "-v=2")
 		}
 	}
+	args = slices.DeleteFunc(args, func(arg string) bool { return strings.HasPrefix(arg, options.Omit+"=") })
 	if options.Config != "" {
 		args = append(args, "--config="+WriteFile(t, "config.conf", options.Config))
 	}
