@@ -104,6 +104,8 @@ run_guest() {
 connect_guest
 if ((needs_cluster)); then
 	serve_control_plane 2>"$share/control-plane.log" &
+	# A script of further control-plane programs, for tests that run pods.
+	[[ -z ${LAB_BESIDE_API:-} ]] || bash "$LAB_BESIDE_API" &
 fi
 build_initramfs
 status=0
