@@ -54,11 +54,13 @@ func (d *Dataplane) apply() error {
 	for _, u := range waiting {
 		d.shrink(u)
 	}
+	if d.stale {
+		// Nothing is deleted on doubtful evidence.
+		return cmp.Or(foundationErr, errUnsure)
+	}
 	switch err := d.sweep(); {
-	case foundationErr != nil:
-		return foundationErr
-	case d.stale:
-		return cmp.Or(err, errUnsure)
+	case foundationErr != nil || d.stale:
+		return cmp.Or(foundationErr, err)
 	case err != nil:
 		return fmt.Errorf("%w: %w", ErrLeftOver, err)
 	}

@@ -1,6 +1,7 @@
 package dataplane
 
 import (
+	"errors"
 	"iter"
 	"maps"
 	"slices"
@@ -42,31 +43,29 @@ func (d *Dataplane) Audit() error {
 	}
 	s := d.unaudited[0]
 	d.unaudited[0], d.unaudited = nil, d.unaudited[1:]
-	if s.wanted != nil && d.failing[s] == nil {
-		for set, entry := range entriesOf(s.wanted) {
-			// The cheap check counts entries, and so misses one that was replaced.
-			if found, err := d.kernel.Sets.Has(set.name(d.kernel.Family), entry); !found || err != nil {
-				d.stale = true
-				break
-			}
-		}
-		d.enqueue(s)
-		return d.repair()
+	if s.wanted == nil || !s.admitted {
+		return nil
 	}
-	return nil
+	for set, entry := range d.believedEntries(s.wanted) {
+		// The cheap check counts entries, and so misses one that was replaced.
+		if found, err := d.kernel.Sets.Has(set.name(d.kernel.Family), entry); !found || err != nil {
+			d.stale = true
+			break
+		}
+	}
+	d.enqueue(s)
+	return d.repair()
 }
 
 func (d *Dataplane) repair() error {
 	// What is written for work of our own that is left undone is no repair.
-	d.repairing, d.repairs, d.vanished = d.settled, 0, false
+	d.repairing, d.repairs, d.vanished = d.settled && !d.failsInPassing(), 0, false
 	defer func() { d.repairing = false }()
 	err := d.Apply()
 	if err == nil && d.vanished {
 		// Virtual servers seldom go one at a time.
 		for _, s := range d.services {
-			if d.failing[s] == nil {
-				d.enqueue(s)
-			}
+			d.enqueue(s)
 		}
 		err = d.Apply()
 	}
@@ -76,32 +75,44 @@ func (d *Dataplane) repair() error {
 	return err
 }
 
-// entriesOf yields every set entry that a Service needs.
-func entriesOf(wanted *model.Wanted) iter.Seq2[set, ipset.Entry] {
+// failsInPassing reports whether a Service has writes to catch up on. One that
+// met another program's virtual server has made all that it can.
+func (d *Dataplane) failsInPassing() bool {
+	for _, err := range d.failing {
+		if !errors.Is(err, ErrForeign) && !errors.Is(err, ErrTooManyServices) {
+			return true
+		}
+	}
+	return false
+}
+
+// believedEntries yields those of a Service's set entries that we think are there.
+func (d *Dataplane) believedEntries(wanted *model.Wanted) iter.Seq2[set, ipset.Entry] {
 	return func(yield func(set, ipset.Entry) bool) {
 		for i := range wanted.VirtualServers {
 			vs := &wanted.VirtualServers[i]
+			srv := d.servers[vs.Frontend]
 			for s := range frontendSetCount {
-				if setsOf(vs).has(s) && !yield(s, ipset.Entry{Frontend: vs.Frontend}) {
+				if srv.member.has(s) && !yield(s, ipset.Entry{Frontend: vs.Frontend}) {
 					return
 				}
 			}
-			for _, source := range vs.SourceRanges {
+			for _, source := range srv.allowed {
 				if !yield(allowedSet, ipset.Entry{Frontend: vs.Frontend, Source: source}) {
 					return
 				}
 			}
 			for hairpin := range hairpinsOf(vs) {
-				if !yield(hairpinSet, hairpinEntry(hairpin)) {
+				if d.hairpins.presence(hairpin) == present && !yield(hairpinSet, hairpinEntry(hairpin)) {
 					return
 				}
 			}
-			if vs.Claim != model.Unclaimed && !yield(claimedSet, claimedEntry(vs.Addr)) {
+			if d.claimed.presence(vs.Addr) == present && !yield(claimedSet, claimedEntry(vs.Addr)) {
 				return
 			}
 		}
 		for _, port := range wanted.OpenPorts {
-			if !yield(openSet, openEntry(port)) {
+			if d.openPorts.presence(port) == present && !yield(openSet, openEntry(port)) {
 				return
 			}
 		}

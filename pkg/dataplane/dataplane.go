@@ -119,6 +119,8 @@ type server struct {
 	// ours says that a virtual server here is ours. Unlike the entry in the
 	// servers set, it survives someone's flushing that set.
 	ours bool
+	// usesShared is false if it is obsolete, or another program has the frontend.
+	usesShared bool
 }
 
 // New returns a dataplane that has not touched the kernel yet. The first Apply
@@ -159,7 +161,7 @@ func (d *Dataplane) Want(name model.ServiceName, wanted *model.Wanted) {
 	s.wanted = wanted
 	if s.admitted {
 		d.hold(s, wanted)
-		d.release(s, previous)
+		d.release(previous)
 		d.noteGone(s, previous)
 	}
 	if wanted != nil {
@@ -206,41 +208,50 @@ func (d *Dataplane) hold(s *service, wanted *model.Wanted) {
 	for i := range wanted.VirtualServers {
 		vs := &wanted.VirtualServers[i]
 		srv := d.server(vs.Frontend)
+		d.useShared(srv, false)
 		srv.wanted, srv.service = vs, s
+		d.useShared(srv, true)
 		delete(d.obsolete, vs.Frontend)
 	}
-	d.countShared(wanted, +1)
+	for _, port := range wanted.OpenPorts {
+		d.openPorts.count(port, +1)
+	}
 }
 
-func (d *Dataplane) release(s *service, wanted *model.Wanted) {
+func (d *Dataplane) release(wanted *model.Wanted) {
 	for i := range wanted.VirtualServers {
 		vs := &wanted.VirtualServers[i]
 		// The frontend may have passed to a newer plan, of this Service or another.
-		if srv := d.servers[vs.Frontend]; srv != nil && srv.service == s && srv.wanted == vs {
+		if srv := d.servers[vs.Frontend]; srv != nil && srv.wanted == vs {
+			d.useShared(srv, false)
 			srv.wanted, srv.service = nil, nil
 			d.obsolete[vs.Frontend] = srv
 			delete(d.draining, vs.Frontend)
 			d.setDivert(vs.Frontend, netip.AddrPort{})
 		}
 	}
-	d.countShared(wanted, -1)
+	for _, port := range wanted.OpenPorts {
+		d.openPorts.count(port, -1)
+	}
 }
 
-func (d *Dataplane) countShared(wanted *model.Wanted, delta int32) {
-	for i := range wanted.VirtualServers {
-		vs := &wanted.VirtualServers[i]
-		if vs.Claim != model.Unclaimed {
-			d.claimed.count(vs.Addr, delta)
-		}
-		for local := range localsOf(vs) {
-			d.locals.count(local, delta)
-		}
-		for hairpin := range hairpinsOf(vs) {
-			d.hairpins.count(hairpin, delta)
-		}
+// useShared makes a frontend a user of the shared objects that it wants, or no user.
+func (d *Dataplane) useShared(srv *server, use bool) {
+	if srv.usesShared == use {
+		return
 	}
-	for _, port := range wanted.OpenPorts {
-		d.openPorts.count(port, delta)
+	delta := int32(-1)
+	if srv.usesShared = use; use {
+		delta = +1
+	}
+	if srv.wanted.Claim != model.Unclaimed {
+		d.claimed.count(srv.wanted.Addr, delta)
+	}
+	for local := range localsOf(srv.wanted) {
+		d.locals.count(local, delta)
+	}
+	for hairpin := range hairpinsOf(srv.wanted) {
+		d.hairpins.count(hairpin, delta)
 	}
 }
 

@@ -124,7 +124,7 @@ func (d *Dataplane) readKernel() error {
 	d.believeLocals(locals)
 	d.stale = false
 	for _, s := range d.services {
-		if !s.queued && d.failing[s] == nil && !d.believedWhole(s) {
+		if !s.queued && s.admitted && !d.believedWhole(s) {
 			d.enqueue(s)
 		}
 	}
@@ -173,7 +173,7 @@ func (d *Dataplane) believeLocals(found map[vip.Local]netip.Addr) {
 		_, known := d.locals.objects[local]
 		switch {
 		case local.Kind == vip.Routed && source != d.node.NodeIP:
-			d.locals.mark(local, outdated)
+			d.locals.mark(local, uncertain)
 		case local.Kind != vip.Bound || known || d.claimed.presence(local.Addr) == present:
 			d.locals.mark(local, present)
 		}

@@ -112,13 +112,26 @@ func (d *Dataplane) join(frontend model.Frontend, srv *server, belongs setMask, 
 func (d *Dataplane) leave(frontend model.Frontend, srv *server, belongs setMask, sets ...set) error {
 	for _, s := range sets {
 		if !belongs.has(s) && srv.member.has(s) {
-			if err := d.deleteEntry(s, ipset.Entry{Frontend: frontend}); err != nil {
+			// An entry that may be gone must not be relied on. If it is not, the next reading finds it.
+			err := d.deleteEntry(s, ipset.Entry{Frontend: frontend})
+			if srv.member = srv.member.with(s, refusedByKernel(err)); err != nil {
 				return err
 			}
-			srv.member = srv.member.with(s, false)
 		}
 	}
 	return nil
+}
+
+// leaveAll removes every entry of a frontend that has no virtual server of ours.
+func (d *Dataplane) leaveAll(frontend model.Frontend, srv *server) error {
+	if err := d.leave(frontend, srv, 0, serversSet); err != nil {
+		return err
+	}
+	srv.ours = false
+	if err := d.leave(frontend, srv, 0, steeredSet, divertedSet, refusedSet, droppedSet, keepSourceSet, masqueradedSet, guardedSet); err != nil {
+		return err
+	}
+	return d.allow(frontend, srv, nil)
 }
 
 // allow makes ranges, which are in order, the frontend's allowed sources. New ones go in first.
@@ -133,10 +146,13 @@ func (d *Dataplane) allow(frontend model.Frontend, srv *server, ranges []netip.P
 	}
 	for at := len(srv.allowed) - 1; at >= 0; at-- {
 		if _, found := slices.BinarySearchFunc(ranges, srv.allowed[at], netip.Prefix.Compare); !found {
-			if err := d.deleteEntry(allowedSet, ipset.Entry{Frontend: frontend, Source: srv.allowed[at]}); err != nil {
+			err := d.deleteEntry(allowedSet, ipset.Entry{Frontend: frontend, Source: srv.allowed[at]})
+			if !refusedByKernel(err) {
+				srv.allowed = slices.Delete(srv.allowed, at, at+1)
+			}
+			if err != nil {
 				return err
 			}
-			srv.allowed = slices.Delete(srv.allowed, at, at+1)
 		}
 	}
 	return nil

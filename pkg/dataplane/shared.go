@@ -14,8 +14,8 @@ type presence uint8
 const (
 	absent presence = iota
 	present
-	// outdated is there, but must be written again.
-	outdated
+	// uncertain must be written again if it is wanted, and deleted if not.
+	uncertain
 )
 
 // shared counts the users of kernel objects. The zero value is empty.
@@ -72,11 +72,7 @@ func (s *shared[Key]) ensure(key Key, add func(Key) error) error {
 	if s.presence(key) == present {
 		return nil
 	}
-	if err := add(key); err != nil {
-		return err
-	}
-	s.mark(key, present)
-	return nil
+	return s.record(key, present, add(key))
 }
 
 // remove deletes an object unless it is believed to be gone.
@@ -84,11 +80,16 @@ func (s *shared[Key]) remove(key Key, del func(Key) error) error {
 	if s.presence(key) == absent {
 		return nil
 	}
-	if err := del(key); err != nil {
-		return err
+	return s.record(key, absent, del(key))
+}
+
+func (s *shared[Key]) record(key Key, onSuccess presence, err error) error {
+	if err == nil {
+		s.mark(key, onSuccess)
+	} else if !refusedByKernel(err) {
+		s.mark(key, uncertain)
 	}
-	s.mark(key, absent)
-	return nil
+	return err
 }
 
 // localsOf yields the addresses and routes that bring a frontend's packets to IPVS.

@@ -59,14 +59,7 @@ func (d *Dataplane) removeServer(frontend model.Frontend, srv *server) error {
 			d.kernel.Flows.Clean(frontend, nil)
 		}
 	}
-	if err := d.leave(frontend, srv, 0, serversSet); err != nil {
-		return err
-	}
-	srv.ours = false
-	if err := d.leave(frontend, srv, 0, steeredSet, divertedSet, refusedSet, droppedSet, keepSourceSet, masqueradedSet, guardedSet); err != nil {
-		return err
-	}
-	if err := d.allow(frontend, srv, nil); err != nil {
+	if err := d.leaveAll(frontend, srv); err != nil {
 		return err
 	}
 	delete(d.servers, frontend)

@@ -88,7 +88,8 @@ func (d *Dataplane) growServer(u *update, srv *server) (leaving []ipvs.RealServe
 	}
 	if exists && !srv.ours {
 		if !vs.Reserved {
-			return nil, fmt.Errorf("%v: %w", vs.Frontend, ErrForeign)
+			d.useShared(srv, false)
+			return nil, cmp.Or(d.leaveAll(vs.Frontend, srv), fmt.Errorf("%v: %w", vs.Frontend, ErrForeign))
 		}
 		if err := d.reclaim(u.service, live); err != nil {
 			return nil, err
@@ -132,6 +133,7 @@ func (d *Dataplane) writeReals(u *update, vs *model.VirtualServer, missing, alte
 // guard writes the entries that must be there before a packet can reach the virtual server.
 func (d *Dataplane) guard(srv *server, exists bool) error {
 	vs := srv.wanted
+	d.useShared(srv, true)
 	if vs.Guarded {
 		if !exists && !d.rulesHold {
 			return fmt.Errorf("%v stays closed until the rules that enforce its source ranges are written", vs.Frontend)
@@ -156,9 +158,7 @@ func (d *Dataplane) create(srv *server, options ipvs.Options) error {
 	err := d.createServer(srv.wanted.Frontend, options)
 	if refusedByKernel(err) {
 		// Whatever is there, or comes later, is not ours.
-		if d.leave(srv.wanted.Frontend, srv, 0, serversSet) == nil {
-			srv.ours = false
-		}
+		return cmp.Or(d.leaveAll(srv.wanted.Frontend, srv), err)
 	}
 	return err
 }

@@ -1,0 +1,143 @@
+// Package fake is an in-memory kernel that refuses what the real one refuses,
+// and can fail any call. The suite in test/kernel holds both to the same answers.
+package fake
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Fault is how a call goes wrong.
+type Fault uint8
+
+// The faults.
+const (
+	None Fault = iota
+	// Refused fails with the kernel's verdict, and changes nothing.
+	Refused
+	// Unanswered fails without a verdict, after a write has taken effect. A listing comes back interrupted.
+	Unanswered
+)
+
+// ErrUnanswered is the error of an Unanswered call.
+var ErrUnanswered = errors.New("the answer was lost")
+
+// Kernel is one network namespace. It serves one goroutine at a time.
+type Kernel struct {
+	// Fault, if set, decides the fate of each call.
+	Fault func(call string) Fault
+	// Wrote, if set, runs after each write that took effect.
+	Wrote func(call string)
+	// Calls counts reads and writes.
+	Calls int
+	// Sockets are the source addresses of the node's own connections.
+	Sockets map[netip.Addr]bool
+	// Cleaned has the live real servers that each frontend's flows were last cleaned for.
+	Cleaned map[model.Frontend][]netip.AddrPort
+
+	servers map[model.Frontend]*virtualServer
+	sets    map[string]*set
+	link    bool
+	locals  map[vip.Local]netip.Addr
+	ipRule  [2]uint32
+	tables  [2]ruleTables
+}
+
+// New returns an empty kernel.
+func New() *Kernel {
+	return &Kernel{
+		Cleaned: map[model.Frontend][]netip.AddrPort{},
+		servers: map[model.Frontend]*virtualServer{}, sets: map[string]*set{}, locals: map[vip.Local]netip.Addr{},
+		tables: [2]ruleTables{newRuleTables(), newRuleTables()},
+	}
+}
+
+// Open returns the handles that a newly started process has.
+func (k *Kernel) Open(family model.Family) dataplane.Kernel {
+	return dataplane.Kernel{
+		Family: family, IPVS: table{k}, Sets: sets{k}, Addresses: addresses{k},
+		Rules: &rules{kernel: k, tables: &k.tables[family]}, Flows: flows{k},
+	}
+}
+
+func (k *Kernel) fault(call string) Fault {
+	k.Calls++
+	if k.Fault == nil {
+		return None
+	}
+	return k.Fault(call)
+}
+
+func (k *Kernel) read(call string) error {
+	switch k.fault(call) {
+	case Refused:
+		return syscall.ENOMEM
+	case Unanswered:
+		return ErrUnanswered
+	}
+	return nil
+}
+
+func (k *Kernel) write(call string, change func() error) error {
+	fault := k.fault(call)
+	if fault == Refused {
+		return syscall.ENOMEM
+	}
+	err := change()
+	if err == nil && k.Wrote != nil {
+		k.Wrote(call)
+	}
+	if fault == Unanswered {
+		return ErrUnanswered
+	}
+	return err
+}
+
+type flows struct{ *Kernel }
+
+func (k flows) Clean(frontend model.Frontend, live []netip.AddrPort) { k.Cleaned[frontend] = live }
+
+// String lists all the state in a fixed order, one object a line.
+func (k *Kernel) String() string {
+	var lines []string
+	add := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
+	for frontend, vs := range k.servers {
+		add("server %v %+v", frontend, vs.options)
+		for _, r := range vs.reals {
+			add("server %v real %v %+v", frontend, r.Addr, r.RealOptions)
+		}
+	}
+	for name, s := range k.sets {
+		add("set %s %+v", name, s.shape)
+		for entry := range s.entries {
+			add("set %s has %v", name, entry)
+		}
+	}
+	if k.link {
+		add("link")
+	}
+	for local, source := range k.locals {
+		add("%v source %v", local, source)
+	}
+	for _, family := range model.Families() {
+		if mark := k.ipRule[family]; mark != 0 {
+			add("%v ip rule %#x", family, mark)
+		}
+		for id, chain := range k.tables[family].chains {
+			add("%v chain %v %q", family, id, chain)
+		}
+		for id := range k.tables[family].jumps {
+			add("%v jump to %v", family, id)
+		}
+	}
+	slices.Sort(lines)
+	return strings.Join(lines, "\n")
+}

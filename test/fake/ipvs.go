@@ -1,0 +1,147 @@
+package fake
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+type virtualServer struct {
+	options ipvs.Options
+	reals   []ipvs.RealServer
+}
+
+type table struct{ *Kernel }
+
+// Servers returns every virtual server's real servers, without counting as a call.
+func (k *Kernel) Servers() map[model.Frontend][]ipvs.RealServer {
+	servers := make(map[model.Frontend][]ipvs.RealServer, len(k.servers))
+	for frontend, vs := range k.servers {
+		servers[frontend] = slices.Clone(vs.reals)
+	}
+	return servers
+}
+
+// SetConnections gives a real server, if it exists, so many connections.
+func (k *Kernel) SetConnections(f model.Frontend, addr netip.AddrPort, connections int) {
+	if vs, at, err := k.findReal(f, addr); err == nil {
+		vs.reals[at].Connections = connections
+	}
+}
+
+func (k *Kernel) findReal(f model.Frontend, addr netip.AddrPort) (*virtualServer, int, error) {
+	vs := k.servers[f]
+	if vs == nil {
+		return nil, 0, syscall.ESRCH
+	}
+	at := slices.IndexFunc(vs.reals, func(r ipvs.RealServer) bool { return r.Addr == addr })
+	if at < 0 {
+		return vs, 0, syscall.ENOENT
+	}
+	return vs, at, nil
+}
+
+func (k table) List() ([]model.Frontend, error) {
+	return slices.Collect(maps.Keys(k.servers)), k.read("ipvs list")
+}
+
+func (k table) Get(f model.Frontend) (ipvs.Options, bool, error) {
+	if err := k.read("ipvs get"); err != nil || k.servers[f] == nil {
+		return ipvs.Options{}, false, err
+	}
+	return k.servers[f].options, true, nil
+}
+
+func checkOptions(f model.Frontend, options ipvs.Options) error {
+	if !slices.Contains(model.Schedulers(), options.Scheduler) {
+		return syscall.ENOENT
+	}
+	if f.Addr.Is6() && (options.Netmask < 1 || options.Netmask > 128) {
+		return syscall.EINVAL
+	}
+	return nil
+}
+
+func (k table) Create(f model.Frontend, options ipvs.Options) error {
+	return k.write("ipvs create", func() error {
+		if k.servers[f] != nil {
+			return syscall.EEXIST
+		}
+		err := checkOptions(f, options)
+		if err == nil {
+			k.servers[f] = &virtualServer{options: options}
+		}
+		return err
+	})
+}
+
+func (k table) Update(f model.Frontend, options ipvs.Options) error {
+	return k.write("ipvs update", func() error {
+		if k.servers[f] == nil {
+			return syscall.ESRCH
+		}
+		err := checkOptions(f, options)
+		if err == nil {
+			k.servers[f].options = options
+		}
+		return err
+	})
+}
+
+func (k table) Delete(f model.Frontend) error {
+	return k.write("ipvs delete", func() error {
+		if k.servers[f] == nil {
+			return syscall.ESRCH
+		}
+		delete(k.servers, f)
+		return nil
+	})
+}
+
+func (k table) RealServers(f model.Frontend) ([]ipvs.RealServer, error) {
+	if err := k.read("ipvs list reals"); err != nil || k.servers[f] == nil {
+		return nil, err
+	}
+	return slices.Clone(k.servers[f].reals), nil
+}
+
+func (k table) AddReal(f model.Frontend, r ipvs.RealServer) error {
+	return k.write("ipvs add real", func() error {
+		vs, _, err := k.findReal(f, r.Addr)
+		switch {
+		case vs == nil:
+			return err
+		case err == nil:
+			return syscall.EEXIST
+		case r.Addr.Addr().IsMulticast():
+			return syscall.EINVAL
+		}
+		r.Connections = 0
+		vs.reals = append(vs.reals, r)
+		return nil
+	})
+}
+
+func (k table) UpdateReal(f model.Frontend, r ipvs.RealServer) error {
+	return k.write("ipvs update real", func() error {
+		vs, at, err := k.findReal(f, r.Addr)
+		if err == nil {
+			vs.reals[at].RealOptions = r.RealOptions
+		}
+		return err
+	})
+}
+
+func (k table) DeleteReal(f model.Frontend, addr netip.AddrPort) error {
+	return k.write("ipvs delete real", func() error {
+		vs, at, err := k.findReal(f, addr)
+		if err == nil {
+			vs.reals = slices.Delete(vs.reals, at, at+1)
+		}
+		return err
+	})
+}

@@ -1,0 +1,81 @@
+package fake
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/proxy"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
+)
+
+// Process is one run of the pipeline on a fake kernel, with the test as its informers and its loop.
+type Process struct {
+	*proxy.Proxy
+	// Clock is the time that the pipeline sees.
+	Clock    time.Time
+	Warnings []events.Warning
+	// Checks has the health-check ports that are open, by family.
+	Checks [2]map[model.ServiceName]health.Check
+	// PortError, if set, is the answer to every attempt to open one.
+	PortError error
+}
+
+// Start returns a process that serves both families, and knows nothing yet.
+func (k *Kernel) Start(settings plan.Settings, customise ...func(*proxy.Options)) *Process {
+	p := &Process{Clock: time.Unix(1_000_000, 0), Checks: [2]map[model.ServiceName]health.Check{{}, {}}}
+	families := model.Families()
+	options := proxy.Options{
+		Settings: settings, Tracker: tracker.New(func(model.Family) {}), Monitor: health.NewMonitor(time.Minute, families[:]),
+		Kernels: []proxy.Kernel{{Kernel: k.Open(model.IPv4)}, {Kernel: k.Open(model.IPv6)}},
+		Ports:   ports{p}, Warn: func(w events.Warning) { p.Warnings = append(p.Warnings, w) },
+		Disturbed: func() {}, Now: func() time.Time { return p.Clock },
+	}
+	for _, change := range customise {
+		change(&options)
+	}
+	p.Proxy = proxy.New(options)
+	return p
+}
+
+// SetService delivers a Service as the informer would.
+func (p *Process) SetService(service *corev1.Service) {
+	p.Tracker.SetService(model.ServiceName{Namespace: service.Namespace, Name: service.Name}, tracker.ServiceFrom(service))
+}
+
+// SetSlice delivers an EndpointSlice as the informer would.
+func (p *Process) SetSlice(slice *discoveryv1.EndpointSlice) {
+	p.Tracker.SetSlice(model.ServiceName{Namespace: slice.Namespace, Name: slice.Name}, tracker.SliceFrom(slice))
+}
+
+// AuditAll makes the cheap checks and a whole round of the deep audit.
+func (p *Process) AuditAll() {
+	p.Check()
+	for more := true; more; {
+		more, _ = p.Audit()
+	}
+}
+
+// Pass lets time pass, and drains what is due by then.
+func (p *Process) Pass(d time.Duration) {
+	p.Clock = p.Clock.Add(d)
+	p.Drain(time.Hour)
+}
+
+type ports struct{ *Process }
+
+func (p ports) Set(name model.ServiceName, family model.Family, check health.Check) error {
+	if check.Port == 0 {
+		delete(p.Checks[family], name)
+		return nil
+	}
+	if p.PortError == nil {
+		p.Checks[family][name] = check
+	}
+	return p.PortError
+}

@@ -1,0 +1,85 @@
+package fake
+
+import (
+	"maps"
+	"net/netip"
+	"syscall"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+type addresses struct{ *Kernel }
+
+// IsLocal reports whether an address or route exists, without counting as a call.
+func (k *Kernel) IsLocal(local vip.Local) bool {
+	_, found := k.locals[local]
+	return found
+}
+
+func (k addresses) HasLink() (bool, error) { return k.link, k.read("link get") }
+
+func (k addresses) EnsureLink() (bool, error) {
+	if found, err := k.HasLink(); found || err != nil {
+		return false, err
+	}
+	return true, k.write("link add", func() error {
+		k.link = true
+		return nil
+	})
+}
+
+func (k addresses) DeleteLink() error {
+	return k.write("link delete", func() error {
+		k.link = false
+		maps.DeleteFunc(k.locals, func(local vip.Local, _ netip.Addr) bool { return local.Kind == vip.Bound })
+		return nil
+	})
+}
+
+func (k addresses) HasRule(family model.Family) (bool, error) {
+	return k.ipRule[family] != 0, k.read("ip rule list")
+}
+
+func (k addresses) SetRule(family model.Family, mark uint32) (bool, error) {
+	if err := k.read("ip rule list"); err != nil || k.ipRule[family] == mark {
+		return false, err
+	}
+	return true, k.write("ip rule set", func() error {
+		k.ipRule[family] = mark
+		return nil
+	})
+}
+
+func (k addresses) List(family model.Family) (map[vip.Local]netip.Addr, error) {
+	if err := k.read("address list"); err != nil {
+		return nil, err
+	}
+	locals := maps.Clone(k.locals)
+	maps.DeleteFunc(locals, func(local vip.Local, _ netip.Addr) bool { return model.FamilyOf(local.Addr) != family })
+	return locals, nil
+}
+
+func (k addresses) Add(local vip.Local, source netip.Addr) error {
+	return k.write("address add", func() error {
+		if local.Kind == vip.Bound && !k.link {
+			return syscall.ENODEV
+		}
+		if local.Kind != vip.Routed {
+			source = netip.Addr{}
+		}
+		k.locals[local] = source
+		return nil
+	})
+}
+
+func (k addresses) Delete(local vip.Local) error {
+	return k.write("address delete", func() error {
+		delete(k.locals, local)
+		return nil
+	})
+}
+
+func (k addresses) SocketSources(model.Family) (map[netip.Addr]bool, error) {
+	return maps.Clone(k.Sockets), k.read("socket list")
+}

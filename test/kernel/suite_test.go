@@ -1,0 +1,262 @@
+// Package kernel holds the fake kernel and the real one to the same answers.
+// Plain go test runs it against the fake, and hack/lab.sh against the real one.
+package kernel
+
+import (
+	"errors"
+	"maps"
+	"net/netip"
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+type fixture struct {
+	dataplane.Kernel
+	reopen func() dataplane.Kernel
+}
+
+// addr returns the nth address of the family's documentation range.
+func (f fixture) addr(n byte) netip.Addr {
+	if f.Family == model.IPv4 {
+		return netip.AddrFrom4([4]byte{192, 0, 2, n})
+	}
+	return netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, 15: n})
+}
+
+func inBothFamilies(t *testing.T, test func(*testing.T, fixture)) {
+	for _, family := range model.Families() {
+		t.Run(family.String(), func(t *testing.T) {
+			open := opener(t)
+			test(t, fixture{open(family), func() dataplane.Kernel { return open(family) }})
+		})
+	}
+}
+
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		wantErr(t, err, nil)
+		return value
+	}
+}
+
+func wantErr(t *testing.T, got, want error) {
+	t.Helper()
+	if !errors.Is(got, want) {
+		t.Fatalf("got error %v, want %v", got, want)
+	}
+}
+
+func wantFailure(t *testing.T, what string, err error) {
+	t.Helper()
+	if err == nil {
+		t.Fatalf("%s succeeded", what)
+	}
+}
+
+func want[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %+v, want %+v", what, got, want)
+	}
+}
+
+func TestVirtualServers(t *testing.T) {
+	inBothFamilies(t, func(t *testing.T, k fixture) {
+		for _, protocol := range []model.Protocol{model.TCP, model.UDP, model.SCTP} {
+			f := model.Frontend{Addr: k.addr(1), Port: 80, Protocol: protocol}
+			plain := ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "rr"})
+			fancy := ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "mh", AffinitySeconds: 86400, Fallback: true, HashPort: true})
+			holds := func(options ipvs.Options, exists bool) {
+				t.Helper()
+				got, found, err := k.IPVS.Get(f)
+				wantErr(t, err, nil)
+				want(t, "found", found, exists)
+				want(t, "options", got, options)
+				want(t, "listed", slices.Contains(must(k.IPVS.List())(t), f), exists)
+			}
+			holds(ipvs.Options{}, false)
+			wantErr(t, k.IPVS.Update(f, plain), syscall.ESRCH)
+			wantErr(t, k.IPVS.Delete(f), syscall.ESRCH)
+			wantErr(t, k.IPVS.Create(f, ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "nosuch"})), syscall.ENOENT)
+			wantErr(t, k.IPVS.Create(f, plain), nil)
+			wantErr(t, k.IPVS.Create(f, plain), syscall.EEXIST)
+			holds(plain, true)
+			for _, options := range []ipvs.Options{fancy, plain} {
+				wantErr(t, k.IPVS.Update(f, options), nil)
+				holds(options, true)
+			}
+			wantErr(t, k.IPVS.Delete(f), nil)
+			holds(ipvs.Options{}, false)
+		}
+	})
+}
+
+func TestRealServers(t *testing.T) {
+	inBothFamilies(t, func(t *testing.T, k fixture) {
+		f := model.Frontend{Addr: k.addr(1), Port: 80, Protocol: model.TCP}
+		r := ipvs.RealServer{Addr: netip.AddrPortFrom(k.addr(2), 8080), RealOptions: ipvs.RealOptions{Weight: 3}}
+		holds := func(reals ...ipvs.RealServer) {
+			t.Helper()
+			if got := must(k.IPVS.RealServers(f))(t); !slices.Equal(got, reals) {
+				t.Fatalf("got real servers %+v, want %+v", got, reals)
+			}
+		}
+		holds()
+		wantErr(t, k.IPVS.AddReal(f, r), syscall.ESRCH)
+		wantErr(t, k.IPVS.Create(f, ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "rr"})), nil)
+		wantErr(t, k.IPVS.UpdateReal(f, r), syscall.ENOENT)
+		wantErr(t, k.IPVS.DeleteReal(f, r.Addr), syscall.ENOENT)
+		wantErr(t, k.IPVS.AddReal(f, r), nil)
+		wantErr(t, k.IPVS.AddReal(f, r), syscall.EEXIST)
+		holds(r)
+		r.Weight, r.UpperThreshold = 0, 100
+		wantErr(t, k.IPVS.UpdateReal(f, r), nil)
+		holds(r)
+		wantErr(t, k.IPVS.DeleteReal(f, r.Addr), nil)
+		holds()
+		wantErr(t, k.IPVS.AddReal(f, r), nil)
+		wantErr(t, k.IPVS.Delete(f), nil)
+		holds()
+	})
+}
+
+func TestSets(t *testing.T) {
+	inBothFamilies(t, func(t *testing.T, k fixture) {
+		f := model.Frontend{Addr: k.addr(1), Port: 443, Protocol: model.SCTP}
+		host := netip.PrefixFrom(k.addr(9), k.addr(9).BitLen())
+		for _, tc := range []struct {
+			holds ipset.Type
+			entry ipset.Entry
+		}{
+			{ipset.Addresses, ipset.Entry{Frontend: model.Frontend{Addr: f.Addr}}},
+			{ipset.Frontends, ipset.Entry{Frontend: f}},
+			{ipset.FrontendsAndHost, ipset.Entry{Frontend: f, Source: host}},
+			{ipset.FrontendsAndNet, ipset.Entry{Frontend: f, Source: host}},
+			{ipset.FrontendsAndNet, ipset.Entry{Frontend: f, Source: netip.PrefixFrom(k.addr(0), 1).Masked()}},
+			{ipset.FrontendsAndNet, ipset.Entry{Frontend: f, Source: netip.PrefixFrom(k.addr(0), 32).Masked()}},
+		} {
+			const name = "TEST"
+			shape := ipset.Shape{Type: tc.holds, Family: k.Family}
+			holds := func(entries ...ipset.Entry) {
+				t.Helper()
+				want(t, "header", must(k.Sets.Headers())(t)[name], ipset.Header{Shape: shape, Entries: len(entries)})
+				want(t, "has", must(k.Sets.Has(name, tc.entry))(t), len(entries) > 0)
+				if got := must(k.Sets.List(name))(t); !slices.Equal(got, entries) {
+					t.Fatalf("got entries %v, want %v", got, entries)
+				}
+			}
+			want(t, "adding to a missing set", ipset.IsMissing(k.Sets.Add(name, tc.entry)), true)
+			want(t, "destroying a missing set", ipset.IsMissing(k.Sets.Destroy(name)), true)
+			wantErr(t, k.Sets.Create(name, shape), nil)
+			wantErr(t, k.Sets.Create(name, shape), syscall.EEXIST)
+			for range 2 {
+				wantErr(t, k.Sets.Add(name, tc.entry), nil)
+				holds(tc.entry)
+			}
+			alien := tc.entry
+			alien.Addr = fixture{Kernel: dataplane.Kernel{Family: 1 - k.Family}}.addr(1)
+			wantFailure(t, "adding an address of the other family", k.Sets.Add(name, alien))
+			for range 2 {
+				wantErr(t, k.Sets.Delete(name, tc.entry), nil)
+				holds()
+			}
+			wantErr(t, k.Sets.Destroy(name), nil)
+		}
+	})
+}
+
+func TestAddressesAndRoutes(t *testing.T) {
+	inBothFamilies(t, func(t *testing.T, k fixture) {
+		bound, routed, steered := vip.Local{Kind: vip.Bound, Addr: k.addr(1)}, vip.Local{Kind: vip.Routed, Addr: k.addr(2)}, vip.Local{Kind: vip.Steered, Addr: k.addr(2)}
+		none := netip.Addr{}
+		holds := func(locals map[vip.Local]netip.Addr) {
+			t.Helper()
+			if got := must(k.reopen().Addresses.List(k.Family))(t); !maps.Equal(got, locals) {
+				t.Fatalf("got %v, want %v", got, locals)
+			}
+		}
+		wantErr(t, k.Addresses.Add(bound, none), syscall.ENODEV)
+		want(t, "created", must(k.Addresses.EnsureLink())(t), true)
+		want(t, "created again", must(k.Addresses.EnsureLink())(t), false)
+		for range 2 {
+			for _, local := range []vip.Local{bound, routed, steered} {
+				wantErr(t, k.Addresses.Add(local, none), nil)
+			}
+			holds(map[vip.Local]netip.Addr{bound: none, routed: none, steered: none})
+		}
+		wantErr(t, k.Addresses.Add(routed, bound.Addr), nil)
+		holds(map[vip.Local]netip.Addr{bound: none, routed: bound.Addr, steered: none})
+		for range 2 {
+			wantErr(t, k.Addresses.Delete(routed), nil)
+			holds(map[vip.Local]netip.Addr{bound: none, steered: none})
+		}
+		// An address can have a route and be bound at once, and lose either.
+		overlap := vip.Local{Kind: vip.Routed, Addr: bound.Addr}
+		wantErr(t, k.Addresses.Add(overlap, none), nil)
+		for range 2 {
+			wantErr(t, k.Addresses.Delete(bound), nil)
+			holds(map[vip.Local]netip.Addr{overlap: none, steered: none})
+		}
+		wantErr(t, errors.Join(k.Addresses.Delete(overlap), k.Addresses.Add(bound, none), k.Addresses.DeleteLink()), nil)
+		want(t, "has link", must(k.Addresses.HasLink())(t), false)
+		holds(map[vip.Local]netip.Addr{steered: none})
+		wantErr(t, errors.Join(k.Addresses.Delete(steered), k.Addresses.Delete(bound), k.Addresses.DeleteLink()), nil)
+		holds(nil)
+	})
+}
+
+func TestSteeringRule(t *testing.T) {
+	inBothFamilies(t, func(t *testing.T, k fixture) {
+		for _, step := range []struct {
+			mark    uint32
+			changed bool
+		}{{0, false}, {1 << 15, true}, {1 << 15, false}, {1 << 31, true}, {1 << 31, false}, {0, true}, {0, false}} {
+			want(t, "changed", must(k.Addresses.SetRule(k.Family, step.mark))(t), step.changed)
+			want(t, "has rule", must(k.Addresses.HasRule(k.Family))(t), step.mark != 0)
+		}
+	})
+}
+
+func chain(table iptables.Table, suffix, from string, rules ...string) iptables.Chain {
+	return iptables.Chain{ChainID: iptables.ChainID{Table: table, Name: iptables.Prefix + suffix}, From: from, Rules: rules}
+}
+
+func TestChains(t *testing.T) {
+	inBothFamilies(t, func(t *testing.T, k fixture) {
+		first := chain(iptables.Filter, "A", "INPUT", "-m set --match-set TEST dst -j "+iptables.Prefix+"B")
+		second := chain(iptables.Filter, "B", "", "-j RETURN")
+		ensure := func(rules iptables.Rules, outcome iptables.Outcome, chains ...iptables.Chain) {
+			t.Helper()
+			want(t, "outcome", must(rules.Ensure(chains))(t), outcome)
+		}
+		_, err := k.Rules.Ensure([]iptables.Chain{first, second})
+		wantFailure(t, "a rule on a missing set", err)
+		wantErr(t, k.Sets.Create("TEST", ipset.Shape{Type: ipset.Addresses, Family: k.Family}), nil)
+		_, err = k.Rules.Ensure([]iptables.Chain{first})
+		wantFailure(t, "a jump to a missing chain", err)
+
+		ensure(k.Rules, iptables.Outcome{Wrote: true}, first, second)
+		ensure(k.Rules, iptables.Outcome{}, first, second)
+		wantFailure(t, "destroying a set in use", k.Sets.Destroy("TEST"))
+		other := k.reopen().Rules
+		wantErr(t, other.Remove(func(id iptables.ChainID) bool { return id == first.ChainID }, iptables.None), nil)
+		ensure(k.Rules, iptables.Outcome{Wrote: true, Repaired: true}, first, second)
+
+		ensure(k.Rules, iptables.Outcome{Wrote: true}, second)
+		if got := must(other.Find(iptables.IsOurs, iptables.None))(t); !slices.Equal(got, []iptables.ChainID{second.ChainID}) {
+			t.Fatalf("found %v, want only %v", got, second.ChainID)
+		}
+		second.Keep, second.Rules = true, nil
+		ensure(other, iptables.Outcome{}, second)
+		wantErr(t, errors.Join(k.Rules.Remove(iptables.IsOurs, iptables.None), k.Sets.Destroy("TEST")), nil)
+	})
+}
