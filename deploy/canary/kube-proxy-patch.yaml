@@ -1,0 +1,14 @@
+# Keeps kube-proxy off the nodes that have the label ipvs-proxy/canary.
+#
+#   kubectl -n kube-system patch daemonset kube-proxy --patch-file deploy/canary/kube-proxy-patch.yaml
+#
+# It replaces any required node affinity that the DaemonSet has; kubeadm's has none.
+spec:
+  template:
+    spec:
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: ipvs-proxy/canary, operator: DoesNotExist}

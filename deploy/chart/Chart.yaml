@@ -1,0 +1,5 @@
+apiVersion: v2
+name: ipvs-proxy
+description: A Service proxy that replaces kube-proxy, and balances with IPVS
+type: application
+version: 0.1.0

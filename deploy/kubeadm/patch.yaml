@@ -1,0 +1,22 @@
+# Makes kubeadm's DaemonSet run ipvs-proxy. Only the image is needed; the
+# probes make the rollout stop at the first node where it does not start.
+#
+#   sed "s|localhost/ipvs-proxy:dev|$IMAGE|" deploy/kubeadm/patch.yaml |
+#     kubectl -n kube-system patch daemonset kube-proxy --patch-file /dev/stdin
+spec:
+  template:
+    spec:
+      containers:
+        - name: kube-proxy
+          image: localhost/ipvs-proxy:dev
+          # /healthz fails until the API server has named this Node, which
+          # halts a bad rollout. /livez does not depend on the API server.
+          readinessProbe:
+            httpGet: {path: /healthz, port: 10256}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /livez, port: 10256}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6

@@ -1,0 +1,199 @@
+//go:build lab
+
+package deploy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
+)
+
+const namespace = metav1.NamespaceSystem
+
+func pods(app string) ([]corev1.Pod, error) {
+	list, err := lab.API().CoreV1().Pods(namespace).List(context.Background(), metav1.ListOptions{LabelSelector: "k8s-app=" + app})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
+// awaitRollout waits until a DaemonSet's only pod is up to date and ready.
+func awaitRollout(t *testing.T, name, image string) {
+	t.Helper()
+	await(t, name+" to run "+image, func() error {
+		set, err := lab.API().AppsV1().DaemonSets(namespace).Get(context.Background(), name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		found, err := pods(name)
+		if err != nil || len(found) != 1 {
+			return errors.Join(err, fmt.Errorf("there are %d pods", len(found)))
+		}
+		pod := found[0]
+		statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+		for _, status := range statuses {
+			if status.RestartCount > 0 {
+				t.Fatalf("container %s of %s has crashed", status.Name, pod.Name)
+			}
+		}
+		if set.Status.ObservedGeneration != set.Generation || set.Status.UpdatedNumberScheduled != 1 || set.Status.NumberReady != 1 ||
+			pod.DeletionTimestamp != nil || pod.Spec.Containers[0].Image != image {
+			return fmt.Errorf("pod %s is %s: %+v", pod.Name, pod.Status.Phase, statuses)
+		}
+		return nil
+	})
+}
+
+func awaitNoPods(t *testing.T, app string) {
+	t.Helper()
+	await(t, "the pods of "+app+" to go", func() error {
+		found, err := pods(app)
+		if len(found) > 0 {
+			return fmt.Errorf("%s is still there", found[0].Name)
+		}
+		return err
+	})
+}
+
+// expectUnschedulable wants the scheduler to hold an application's pod back.
+func expectUnschedulable(t *testing.T, app string) {
+	t.Helper()
+	await(t, "the scheduler to hold "+app+" back", func() error {
+		found, err := pods(app)
+		for _, pod := range found {
+			for _, condition := range pod.Status.Conditions {
+				if condition.Reason == corev1.PodReasonUnschedulable && strings.Contains(condition.Message, "anti-affinity") {
+					return nil
+				}
+			}
+		}
+		return errors.Join(err, errors.New("no pod is held back by anti-affinity"))
+	})
+}
+
+// expectServing sends packets to every kind of frontend. Sync makes a new
+// Service work, so state left by an earlier proxy cannot pass.
+func (s *site) expectServing(t *testing.T) {
+	t.Helper()
+	s.A.Sync(t)
+	local, remote := s.A.Pods[0], s.B.Pods[0]
+	lab.Expect(t,
+		lab.From(s.A.Client).To(s.service.ClusterIP()).Reaches(local, remote).Showing(s.A.Client),
+		lab.From(s.A).To(s.service.ClusterIP()).Reaches(local, remote).Showing(s.A),
+		lab.From(s.Outside.Via(s.A)).To(s.service.NodePort(s.A), s.service.ExternalIP(), s.service.LoadBalancerIP()).
+			Reaches(local, remote).Showing(s.A))
+}
+
+// expectUntouched wants node A as it was before any proxy ran.
+func (s *site) expectUntouched(t *testing.T) {
+	t.Helper()
+	if diff := cmp.Diff(s.untouched, s.A.State(t)); diff != "" {
+		t.Fatalf("the node differs from one without a proxy:\n%s", diff)
+	}
+	lab.Verify(t, lab.From(s.Outside.Via(s.A)).To(s.service.NodePort(s.A).Over(lab.TCP)).IsRefused())
+}
+
+// withoutLoss runs a change while connections stay open and new ones are made.
+func (s *site) withoutLoss(t *testing.T, change func()) {
+	t.Helper()
+	var held []*lab.Conn
+	var clients sync.WaitGroup
+	var made int
+	paths := map[*lab.Host]lab.Frontends{
+		s.A.Client:         s.service.ClusterIP().Over(lab.TCP),
+		s.Outside.Via(s.A): slices.Concat(s.service.NodePort(s.A), s.service.LoadBalancerIP()).Over(lab.TCP),
+	}
+	for client, frontends := range paths {
+		for _, to := range frontends {
+			held = append(held, client.Connect(t, to), client.Connect(t, to))
+		}
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	clients.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(250 * time.Millisecond) {
+			for client, frontends := range paths {
+				for _, to := range frontends {
+					made++
+					if _, err := client.Probe(to); err != nil {
+						t.Errorf("a new connection from %s to %s failed: %v", client, to, err)
+					}
+				}
+			}
+		}
+	})
+	func() {
+		defer clients.Wait()
+		defer stop()
+		change()
+	}()
+	for _, conn := range held {
+		if err := conn.Echo(1000); err != nil {
+			t.Errorf("an open connection to %s broke: %v", conn.Frontend, err)
+		}
+		conn.Close()
+	}
+	t.Logf("held %d connections and made %d new ones", len(held), made)
+}
+
+// expectLeastCapabilities looks at the proxy's process, not at its manifest.
+func expectLeastCapabilities(t *testing.T) {
+	t.Helper()
+	const netAdminAndRaw = "CapEff:\t0000000000003000\n"
+	paths, _ := filepath.Glob("/proc/[0-9]*/status")
+	for _, path := range paths {
+		if status, _ := os.ReadFile(path); strings.HasPrefix(string(status), "Name:\tipvs-proxy\n") {
+			if !strings.Contains(string(status), netAdminAndRaw) {
+				t.Errorf("the proxy has other capabilities than NET_ADMIN and NET_RAW:\n%s", status)
+			}
+			return
+		}
+	}
+	t.Error("no process is called ipvs-proxy")
+}
+
+// expectNarrowRole wants our role to allow nothing that kube-proxy's does not.
+func expectNarrowRole(t *testing.T) {
+	t.Helper()
+	allowed := permissions(t, "system:node-proxier")
+	for _, permission := range permissions(t, "ipvs-proxy") {
+		if !slices.Contains(allowed, permission) {
+			t.Errorf("system:node-proxier does not allow %s", permission)
+		}
+	}
+}
+
+func permissions(t *testing.T, name string) (all []string) {
+	t.Helper()
+	role, err := lab.API().RbacV1().ClusterRoles().Get(t.Context(), name, metav1.GetOptions{})
+	check(t, err)
+	for _, rule := range role.Rules {
+		all = append(all, expand(rule)...)
+	}
+	return all
+}
+
+func expand(rule rbacv1.PolicyRule) (all []string) {
+	for _, verb := range rule.Verbs {
+		for _, group := range rule.APIGroups {
+			for _, resource := range rule.Resources {
+				all = append(all, fmt.Sprintf("%s %s.%s", verb, resource, group))
+			}
+		}
+	}
+	return all
+}
