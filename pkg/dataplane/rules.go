@@ -41,7 +41,7 @@ func (w ruleWriter) chains(diverts map[model.Frontend]netip.AddrPort, keepDivert
 			divert.Rules = append(divert.Rules, fmt.Sprintf("-d %v -p %v --dport %d -j DNAT --to-destination %v", f.Addr, f.Protocol, f.Port, diverts[f]))
 		}
 	}
-	return slices.Concat(w.raw(), w.mangle(), w.filter(), w.nat(holdNAT), []iptables.Chain{divert})
+	return slices.Concat(w.raw(), w.mangle(holdNAT), w.filter(), w.nat(holdNAT), []iptables.Chain{divert})
 }
 
 // raw judges source ranges before any DNAT or foreign accept, and steers
@@ -55,7 +55,7 @@ func (w ruleWriter) raw() []iptables.Chain {
 	}
 }
 
-func (w ruleWriter) mangle() []iptables.Chain {
+func (w ruleWriter) mangle(inheriting bool) []iptables.Chain {
 	unsteer := clearMark(w.steering())
 	return []iptables.Chain{
 		hooked(iptables.Mangle, "PREROUTING",
@@ -66,9 +66,25 @@ func (w ruleWriter) mangle() []iptables.Chain {
 			rule("-m conntrack --ctstate DNAT", unsteer)),
 		hooked(iptables.Mangle, "INPUT", unsteer),
 		hooked(iptables.Mangle, "FORWARD", unsteer),
-		// The node's own packets meet IPVS before the filter table.
-		hooked(iptables.Mangle, "OUTPUT", rule(isNew, w.to(droppedSet), w.notTo(divertedSet), "-j DROP")),
+		// A tunnel's outer packet inherits the mark, and may be for a steered address.
+		hooked(iptables.Mangle, "POSTROUTING", unsteer),
+		w.mangleOutput(inheriting),
 	}
+}
+
+// mangleOutput is for the node's own packets, which meet IPVS before the filter table.
+func (w ruleWriter) mangleOutput(inheriting bool) iptables.Chain {
+	rules := []string{rule(isNew, w.to(droppedSet), w.notTo(divertedSet), "-j DROP")}
+	if !inheriting {
+		// IPVS keeps a packet's route if it picks a real server on this node, so
+		// the route must be local. The choice is made once a flow, before nat has
+		// marked it: what IPVS sends on passes here again, perhaps to another frontend.
+		steeredFlow := w.masquerade()
+		rules = append(rules,
+			rule(isNew, "-m connmark ! --mark", w.steering(), w.to(steeredSet), w.notTo(divertedSet), "-j CONNMARK --set-xmark", steeredFlow),
+			rule("-m connmark --mark", steeredFlow, "-m conntrack ! --ctstate DNAT --ctdir ORIGINAL", setMark(w.steering())))
+	}
+	return hooked(iptables.Mangle, "OUTPUT", rules...)
 }
 
 func (w ruleWriter) filter() []iptables.Chain {
