@@ -57,6 +57,13 @@ func (w ruleWriter) raw() []iptables.Chain {
 
 func (w ruleWriter) mangle(inheriting bool) []iptables.Chain {
 	unsteer := clearMark(w.steering())
+	forward := hooked(iptables.Mangle, "FORWARD", unsteer)
+	if w.family == model.IPv4 {
+		// The kernel cannot send "fragmentation needed" from a steered IPv4
+		// address, so the handshake tells the client what fits the way to the pod.
+		forward.Rules = append(forward.Rules,
+			rule("-p tcp --tcp-flags SYN,ACK,RST SYN,ACK -m connmark --mark", w.steering(), "-j TCPMSS --clamp-mss-to-pmtu"))
+	}
 	return []iptables.Chain{
 		hooked(iptables.Mangle, "PREROUTING",
 			rule("-m mark ! --mark", w.steering(), "-j RETURN"),
@@ -65,7 +72,7 @@ func (w ruleWriter) mangle(inheriting bool) []iptables.Chain {
 			// A diverted flow, whose endpoint may be the very address that was dialled.
 			rule("-m conntrack --ctstate DNAT", unsteer)),
 		hooked(iptables.Mangle, "INPUT", unsteer),
-		hooked(iptables.Mangle, "FORWARD", unsteer),
+		forward,
 		// A tunnel's outer packet inherits the mark, and may be for a steered address.
 		hooked(iptables.Mangle, "POSTROUTING", unsteer),
 		w.mangleOutput(inheriting),

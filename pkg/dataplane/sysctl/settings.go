@@ -15,8 +15,6 @@ func ForIPVS(release string, strictARP bool) []Setting {
 		{Path: vs + "expire_nodest_conn", Value: 1},
 		// Affinity leaves a draining real server.
 		{Path: vs + "expire_quiescent_template", Value: 1},
-		// The kernel cannot send "fragmentation needed" from a steered address.
-		{Path: vs + "pmtu_disc", Value: 0},
 		{Path: vs + "conn_reuse_mode", Value: connReuseMode(release)},
 		{Path: "proc/sys/net/ipv4/ip_forward", Value: 1},
 	}
