@@ -52,10 +52,7 @@ func (k sets) Create(name string, shape ipset.Shape) error {
 
 func (k sets) Destroy(name string) error {
 	return k.write("ipset destroy", func() error {
-		switch {
-		case k.sets[name] == nil:
-			return syscall.ENOENT
-		case k.tables[model.IPv4].refersTo(name) || k.tables[model.IPv6].refersTo(name):
+		if k.tables[model.IPv4].refersTo(name) || k.tables[model.IPv6].refersTo(name) {
 			return errors.New("the set is in use")
 		}
 		delete(k.sets, name)

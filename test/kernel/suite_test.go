@@ -155,7 +155,7 @@ func TestSets(t *testing.T) {
 				}
 			}
 			want(t, "adding to a missing set", ipset.IsMissing(k.Sets.Add(name, tc.entry)), true)
-			want(t, "destroying a missing set", ipset.IsMissing(k.Sets.Destroy(name)), true)
+			wantErr(t, k.Sets.Destroy(name), nil)
 			wantErr(t, k.Sets.Create(name, shape), nil)
 			wantErr(t, k.Sets.Create(name, shape), syscall.EEXIST)
 			for range 2 {

@@ -16,12 +16,12 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// Sets is all the sets of a network namespace. Calls on a missing set fail with ENOENT.
+// Sets is all the sets of a network namespace. Calls on the entries of a missing set fail with ENOENT.
 type Sets interface {
 	// Headers describes every set, by name, without reading its entries.
 	Headers() (map[string]Header, error)
 	Create(name string, shape Shape) error
-	// Destroy fails while a rule refers to the set.
+	// Destroy fails while a rule refers to the set, and succeeds if there is none.
 	Destroy(name string) error
 	List(name string) ([]Entry, error)
 	Has(name string, entry Entry) (bool, error)
@@ -99,7 +99,11 @@ func (k *Kernel) Create(name string, shape Shape) error {
 
 // Destroy implements Sets.
 func (k *Kernel) Destroy(name string) error {
-	return k.conn.Do(func(h *netlink.Handle) error { return h.IpsetDestroy(name) })
+	// Kernels differ on whether a missing set is an error.
+	if err := k.conn.Do(func(h *netlink.Handle) error { return h.IpsetDestroy(name) }); !IsMissing(err) {
+		return err
+	}
+	return nil
 }
 
 // List implements Sets.

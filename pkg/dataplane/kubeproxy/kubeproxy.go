@@ -122,7 +122,7 @@ func Remove(family model.Family, rules iptables.Rules, sets ipset.Sets) error {
 	var failures []error
 	for _, suffix := range slices.Concat(otherSets, slices.Collect(maps.Keys(nodePortSets)), frontendSets) {
 		name := setName(family, suffix)
-		if err := sets.Destroy(name); err != nil && !ipset.IsMissing(err) {
+		if err := sets.Destroy(name); err != nil {
 			failures = append(failures, fmt.Errorf("destroying ipset %s: %w", name, err))
 		}
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // ErrStuck reports a call that was abandoned at its deadline.
-var ErrStuck = errors.New("the kernel did not answer")
+var ErrStuck = errors.New("no answer")
 
 // Deadline is long enough for a dump of a very large table on a busy node.
 const Deadline = 30 * time.Second

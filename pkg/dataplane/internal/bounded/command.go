@@ -11,7 +11,7 @@ import (
 )
 
 // commandDeadline allows for iptables-save on a node with 100,000 rules.
-const commandDeadline = 2 * time.Minute
+var commandDeadline = 2 * time.Minute
 
 // Command runs a program, without a shell, and returns its standard output.
 // An error carries its standard error on one line.
@@ -36,12 +36,14 @@ func Command(stdin []byte, name string, args ...string) ([]byte, error) {
 	}()
 	select {
 	case o := <-done:
-		if o.err != nil {
+		if o.err == nil {
+			return o.stdout, nil
+		}
+		if ctx.Err() == nil {
 			return nil, fmt.Errorf("%s: %w: %s", name, o.err, strings.Join(strings.Fields(stderr.String()), " "))
 		}
-		return o.stdout, nil
 	case <-ctx.Done():
 		// A process that is stuck in the kernel outlasts SIGKILL, so do not wait for it.
-		return nil, fmt.Errorf("%s: %w within %v", name, ErrStuck, commandDeadline)
 	}
+	return nil, fmt.Errorf("%s: %w within %v", name, ErrStuck, commandDeadline)
 }

@@ -1,0 +1,44 @@
+package iptables
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestJumpsArePlacedWithoutAFight(t *testing.T) {
+	const name = Prefix + "X"
+	for what, tc := range map[string]struct {
+		place Place
+		input []string
+		want  string
+	}{
+		"first, if missing":       {First, []string{"-j DROP"}, "-I INPUT -j X"},
+		"others may get ahead":    {First, []string{"-j cali-INPUT", "-j X"}, ""},
+		"last, if missing":        {Last, []string{"-j DROP"}, "-A INPUT -j X"},
+		"behind what may drop":    {Last, []string{"-j X", "-j policy"}, "-D INPUT -j X\n-A INPUT -j X"},
+		"ahead of a mere accept":  {Last, []string{"-j X", `-m comment --comment "no -j DROP" -j ACCEPT`, "-j MARK --set-xmark 0x1/0x1"}, ""},
+		"not yet":                 {NotYet, nil, ""},
+		"not yet, but left alone": {NotYet, []string{"-j X"}, ""},
+	} {
+		text := "*filter\n:INPUT DROP [0:0]\n:" + name + " - [0:0]\n"
+		for _, rule := range tc.input {
+			text += "-A INPUT " + strings.Replace(rule, "-j X", "-j "+name, 1) + "\n"
+		}
+		present, err := parseListing(text + "COMMIT\n")
+		if err != nil {
+			t.Fatal(err)
+		}
+		script, _ := new(Kernel).script([]Chain{{ChainID: ChainID{Filter, name}, From: "INPUT", Place: tc.place}}, present)
+		got := strings.NewReplacer("*filter\n", "", "\nCOMMIT\n", "", Prefix, "").Replace(string(script))
+		if got != tc.want {
+			t.Errorf("%s: got %q, want %q", what, got, tc.want)
+		}
+	}
+}
+
+func TestAnUnreadableTableIsNotTakenForAnEmptyOne(t *testing.T) {
+	_, err := parseListing("# Table `filter' is incompatible, use 'nft' tool.\n")
+	if err == nil || !strings.Contains(err.Error(), "`filter' is incompatible") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,0 +1,304 @@
+package property
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/test/fake"
+)
+
+// These are single stories, for what the random histories cannot see in the end state.
+
+var settings = plan.Settings{NodeName: "here", Scheduler: "rr", MasqueradeBit: 14, SteeringBit: 15}
+
+func service(name, clusterIP string) *corev1.Service {
+	return &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name},
+		Spec:       corev1.ServiceSpec{ClusterIP: clusterIP, Ports: []corev1.ServicePort{{Port: 80}}},
+	}
+}
+
+// slice takes addresses, each with a final "-" if it is terminating.
+func slice(name string, addrs ...string) *discoveryv1.EndpointSlice {
+	s := &discoveryv1.EndpointSlice{
+		ObjectMeta:  metav1.ObjectMeta{Namespace: "default", Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: name}},
+		AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{{Name: new(""), Port: new(int32(80))}},
+	}
+	for _, addr := range addrs {
+		addr, terminating := strings.CutSuffix(addr, "-")
+		s.Endpoints = append(s.Endpoints, discoveryv1.Endpoint{
+			Addresses: []string{addr}, NodeName: new("there"), Conditions: discoveryv1.EndpointConditions{Ready: new(!terminating), Terminating: &terminating},
+		})
+	}
+	return s
+}
+
+func tcp(addr string) model.Frontend {
+	return model.Frontend{Addr: netip.MustParseAddr(addr), Port: 80, Protocol: model.TCP}
+}
+
+func wantReals(t *testing.T, kernel *fake.Kernel, frontend, want string) {
+	t.Helper()
+	var got []string
+	for _, r := range kernel.Servers()[tcp(frontend)] {
+		got = append(got, fmt.Sprintf("%v=%d", r.Addr.Addr(), r.Weight))
+	}
+	if slices.Sort(got); strings.Join(got, " ") != want {
+		t.Fatalf("%s has real servers %v, want %s", frontend, got, want)
+	}
+}
+
+func wantWarnings(t *testing.T, p *fake.Process, want ...string) {
+	t.Helper()
+	var got []string
+	for _, w := range p.Warnings {
+		got = append(got, w.Service.Name+" "+w.Reason)
+	}
+	if !slices.Equal(got, want) {
+		t.Fatalf("got warnings %q, want %q", got, want)
+	}
+}
+
+func callsOf(kernel *fake.Kernel, do func()) (calls []string) {
+	kernel.Fault = func(call string) fake.Fault {
+		calls = append(calls, call)
+		return fake.None
+	}
+	do()
+	kernel.Fault = nil
+	return calls
+}
+
+func TestAnEndpointChangeTouchesOneVirtualServer(t *testing.T) {
+	kernel := fake.New()
+	p := kernel.Start(settings)
+	for i := range 100 {
+		p.SetService(service(fmt.Sprint(i), fmt.Sprint("10.96.0.", i+1)))
+		p.SetSlice(slice(fmt.Sprint(i), "10.244.0.1"))
+	}
+	p.Sync(false)
+	p.SetSlice(slice("7", "10.244.0.2"))
+	got := callsOf(kernel, func() { p.Sync(false) })
+	if want := []string{"ipvs get", "ipvs list reals", "ipvs add real", "ipvs update real"}; !slices.Equal(got, want) {
+		t.Errorf("got calls %q, want %q", got, want)
+	}
+	p.SetSlice(slice("7", "10.244.0.2"))
+	p.NodeAddresses([]netip.Addr{netip.MustParseAddr("192.168.0.9")})
+	if got := callsOf(kernel, func() { p.Sync(false) }); len(got) > 0 {
+		t.Errorf("changes that alter no plan made calls %q", got)
+	}
+}
+
+func TestAColdStartWritesRulesThenTheAPIServersService(t *testing.T) {
+	kernel := fake.New()
+	p := kernel.Start(settings)
+	p.SetService(service("aardvark", "10.96.0.2"))
+	p.SetService(service("kubernetes", "10.96.0.1"))
+	var order []string
+	kernel.Wrote = func(call string) {
+		if _, found := kernel.Servers()[tcp("10.96.0.1")]; call == "ipvs create" || call == "iptables restore" {
+			order = append(order, fmt.Sprint(call, " ", found))
+		}
+	}
+	p.Sync(false)
+	if got := slices.Compact(order)[:2]; !slices.Equal(got, []string{"iptables restore false", "ipvs create true"}) {
+		t.Errorf("got %q", order)
+	}
+}
+
+func TestDrainingEndsWithTheConnectionsOrSoonAfterThePod(t *testing.T) {
+	kernel := fake.New()
+	p := kernel.Start(settings)
+	change := func(addrs ...string) {
+		p.SetSlice(slice("web", addrs...))
+		p.Sync(false)
+	}
+	p.SetService(service("web", "10.96.0.1"))
+	change("10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.4")
+	for _, addr := range []string{"10.0.0.2", "10.0.0.3"} {
+		kernel.SetConnections(tcp("10.96.0.1"), tcp(addr).AddrPort(), 1)
+	}
+	// 2 terminates, 3 is only relabelled, and 4 has no connections.
+	change("10.0.0.1", "10.0.0.2-")
+	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1 10.0.0.2=0 10.0.0.3=0 10.0.0.4=0")
+	p.Pass(72 * time.Hour)
+	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1 10.0.0.2=0 10.0.0.3=0")
+	change("10.0.0.1")
+	p.Pass(59 * time.Second)
+	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1 10.0.0.2=0 10.0.0.3=0")
+	p.Pass(15 * time.Second)
+	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1 10.0.0.3=0")
+
+	// An address that comes back is a new pod's, and owes nothing to the old one's end.
+	change("10.0.0.1", "10.0.0.3-")
+	change("10.0.0.1")
+	change("10.0.0.1", "10.0.0.3")
+	change("10.0.0.1")
+	p.Pass(time.Hour)
+	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1 10.0.0.3=0")
+	kernel.SetConnections(tcp("10.96.0.1"), tcp("10.0.0.3").AddrPort(), 0)
+	p.Pass(15 * time.Second)
+	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1")
+	if p.Pass(time.Hour); !p.DrainDue().IsZero() {
+		t.Error("draining goes on with nothing to drain")
+	}
+}
+
+func TestALastingErrorBecomesOneEventAndBlocksNoOther(t *testing.T) {
+	kernel := fake.New()
+	p := kernel.Start(settings)
+	p.SetService(service("bad", "10.96.0.1"))
+	p.SetSlice(slice("bad", "10.0.0.1"))
+	p.SetService(service("good", "10.96.0.2"))
+	kernel.Fault = func(call string) fake.Fault {
+		return map[string]fake.Fault{"ipvs add real": fake.Refused}[call]
+	}
+	if outcome := p.Sync(false); outcome != loop.NewlyFailing || !kernel.IsLocal(vip.Local{Kind: vip.Bound, Addr: tcp("10.96.0.2").Addr}) {
+		t.Fatalf("got outcome %d and:\n%v", outcome, kernel)
+	}
+	p.Sync(true)
+	wantWarnings(t, p)
+	for range 10 {
+		p.Sync(true)
+	}
+	wantWarnings(t, p, "bad ProgrammingFailed")
+	kernel.Fault = nil
+	if outcome := p.Sync(true); outcome != loop.Settled {
+		t.Errorf("got outcome %d", outcome)
+	}
+	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1")
+}
+
+func TestEndpointsGoOnChangingWhileIptablesIsBroken(t *testing.T) {
+	kernel := fake.New()
+	p := kernel.Start(settings)
+	p.SetService(service("web", "10.96.0.1"))
+	p.Sync(false)
+	kernel.Fault = func(call string) fake.Fault {
+		return map[string]fake.Fault{"iptables check": fake.Unanswered}[call]
+	}
+	p.Check()
+	p.SetSlice(slice("web", "10.0.0.1"))
+	if outcome := p.Sync(false); outcome == loop.Settled {
+		t.Error("the failure was not reported")
+	}
+	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1")
+}
+
+func TestNothingIsDeletedOnAnInterruptedDump(t *testing.T) {
+	for _, dump := range []string{"ipset headers", "ipset list", "address list"} {
+		kernel := fake.New()
+		p := kernel.Start(settings)
+		p.SetService(service("gone", "10.96.0.1"))
+		p.Sync(false)
+		before := kernel.String()
+		kernel.Fault = func(call string) fake.Fault { return map[string]fake.Fault{dump: fake.Unanswered}[call] }
+		p = kernel.Start(settings)
+		if p.Sync(false); kernel.String() != before {
+			t.Errorf("%s: the kernel changed", dump)
+		}
+		kernel.Fault = nil
+		if p.Sync(true); len(kernel.Servers()) > 0 {
+			t.Errorf("%s: the deleted Service stayed after a whole dump", dump)
+		}
+	}
+}
+
+func TestABusyHealthPortIsReportedOnceAndRetried(t *testing.T) {
+	p := fake.New().Start(settings)
+	web := service("web", "10.96.0.1")
+	web.Spec.Type, web.Spec.ExternalTrafficPolicy, web.Spec.HealthCheckNodePort = corev1.ServiceTypeLoadBalancer, corev1.ServiceExternalTrafficPolicyLocal, 31000
+	p.SetService(web)
+	p.PortError = errors.New("address in use")
+	p.Sync(false)
+	p.Sync(true)
+	wantWarnings(t, p, "web FailedToStartServiceHealthcheck")
+	p.PortError = nil
+	if p.Sync(true) != loop.Settled || len(p.Checks[model.IPv4]) != 1 {
+		t.Errorf("got checks %v", p.Checks)
+	}
+}
+
+func TestALostListOfOursIsReclaimed(t *testing.T) {
+	kernel := fake.New()
+	web := service("web", "10.96.0.1")
+	web.Spec.ExternalIPs = []string{"198.51.100.1"}
+	for _, pod := range []string{"10.0.0.1", "10.0.0.2"} {
+		p := kernel.Start(settings)
+		p.SetService(web)
+		p.SetSlice(slice("web", pod))
+		p.Sync(false)
+		p.Pass(time.Minute)
+		wantReals(t, kernel, "198.51.100.1", pod+"=1")
+		sets := kernel.Open(model.IPv4).Sets
+		entries, _ := sets.List("IPVS-PROXY-4-SERVERS")
+		for _, entry := range entries {
+			_ = sets.Delete("IPVS-PROXY-4-SERVERS", entry)
+		}
+	}
+}
+
+func TestAnUnboundAddressStaysLocalForTheNodesOpenConnections(t *testing.T) {
+	kernel := fake.New()
+	web, addr := service("web", "10.96.0.1"), netip.MustParseAddr("198.51.100.1")
+	web.Spec.ExternalIPs = []string{addr.String()}
+	bound, routed := vip.Local{Kind: vip.Bound, Addr: addr}, vip.Local{Kind: vip.Routed, Addr: addr}
+	binding := settings
+	binding.Binding = model.BindAll
+	p := kernel.Start(binding)
+	p.SetService(web)
+	p.Sync(false)
+
+	kernel.Sockets = map[netip.Addr]bool{addr: true}
+	kernel.Wrote = func(call string) {
+		if !kernel.IsLocal(bound) && !kernel.IsLocal(routed) {
+			t.Fatalf("%s made the address foreign", call)
+		}
+	}
+	for range 2 {
+		p = kernel.Start(settings)
+		p.SetService(web)
+		p.Sync(false)
+		p.Check()
+	}
+	kernel.Sockets, kernel.Wrote = nil, nil
+	if p.Check(); kernel.IsLocal(bound) || kernel.IsLocal(routed) {
+		t.Errorf("the address is still local:\n%v", kernel)
+	}
+}
+
+func TestPastTheLimitOfServicesTheOthersAreServed(t *testing.T) {
+	kernel := fake.New()
+	p := kernel.Start(settings)
+	// Services without ports count too, and keep this quick.
+	for i := range dataplane.MaxServices - 1 {
+		s := service(fmt.Sprint(i), fmt.Sprintf("11.%d.%d.%d", i>>16, i>>8&255, i&255))
+		s.Spec.Ports = nil
+		p.SetService(s)
+	}
+	p.SetService(service("last", "10.96.0.1"))
+	p.SetService(service("extra", "10.96.0.2"))
+	p.Sync(false)
+	wantWarnings(t, p, "extra LimitExceeded")
+	if servers := kernel.Servers(); len(servers) != 1 {
+		t.Fatalf("got %v", servers)
+	}
+	p.Tracker.SetService(model.ServiceName{Namespace: "default", Name: "0"}, nil)
+	if p.Sync(true) != loop.Settled || len(kernel.Servers()) != 2 {
+		t.Errorf("the extra Service was not admitted when there was room: %v", kernel.Servers())
+	}
+}
