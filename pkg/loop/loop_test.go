@@ -63,6 +63,7 @@ func run(t *testing.T, r *recorder, script func(*Loop)) {
 		go l.Run(ctx, r, r)
 		script(l)
 		stop()
+		time.Sleep(time.Second)
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -23,6 +24,7 @@ import (
 // would link every other group too, and each would cost memory on every node.
 type Client struct {
 	core, discovery, events *rest.RESTClient
+	protobuf                bool
 	// Host is the API server's address.
 	Host string
 }
@@ -56,6 +58,7 @@ func NewClient(api config.API) (*Client, error) {
 	client := &Client{
 		core: group("/api", corev1.SchemeGroupVersion), discovery: group("/apis", discoveryv1.SchemeGroupVersion),
 		events: group("/apis", eventsv1.SchemeGroupVersion), Host: base.Host,
+		protobuf: api.ContentType == runtime.ContentTypeProtobuf && !strings.HasPrefix(api.AcceptContentTypes, runtime.ContentTypeJSON),
 	}
 	return client, failure
 }

@@ -90,16 +90,17 @@ type Outcome struct {
 	Repaired bool
 }
 
-// Kernel is the real Rules. Find and Remove may run beside Ensure.
+// Kernel is the real Rules. Only Remove may run beside another call.
 type Kernel struct {
 	backend backend
 	others  []backend
 
-	// written is what Ensure was last asked for, and saved how iptables-save
-	// then spelt it. Comparing with that needs no knowledge of its spelling.
-	written []Chain
-	saved   map[ChainID][]string
-	// generation is the kernel's when we last saw that all was well.
+	// written is what Ensure was last asked for, and spelling how iptables-save
+	// then listed it. Comparing with that needs no knowledge of its habits.
+	written  []Chain
+	spelling *listing
+	// seen is the latest listing. It holds while the kernel is at its generation.
+	seen       *listing
 	generation generation
 }
 
@@ -115,48 +116,52 @@ func New(family model.Family) (*Kernel, error) {
 // Backend returns the name of the program in use.
 func (k *Kernel) Backend() string { return k.backend.program }
 
-// Ensure implements Rules.
-func (k *Kernel) Ensure(chains []Chain) (Outcome, error) {
-	now := k.backend.generation()
-	if now != unknownGeneration && now == k.generation && slices.EqualFunc(chains, k.written, Chain.equal) {
-		return Outcome{}, nil
-	}
-	k.generation = unknownGeneration
+// look lists the backend, and remembers the part that Ensure needs.
+func (k *Kernel) look() (*listing, error) {
+	before := k.backend.generation()
 	present, err := k.backend.save()
 	if err != nil {
-		return Outcome{}, err
+		return nil, err
 	}
-	script, repaired := k.script(chains, present)
-	outcome := Outcome{Wrote: len(script) > 0, Repaired: repaired}
-	if outcome.Wrote {
-		first := k.written == nil
-		// If this fails half-way, nothing is known about any table.
-		k.written, k.saved = nil, nil
-		if err := k.backend.restore(script); err != nil {
+	k.seen, k.generation = present.aroundOurChains(), before
+	return present, nil
+}
+
+// Ensure implements Rules.
+func (k *Kernel) Ensure(chains []Chain) (Outcome, error) {
+	if k.generation == unknownGeneration || k.generation != k.backend.generation() {
+		if _, err := k.look(); err != nil {
 			return Outcome{}, err
 		}
-		now = k.backend.generation()
-		if present, err = k.backend.save(); err != nil {
+	}
+	script, repaired := k.script(chains, k.seen)
+	if len(script) > 0 {
+		if err := k.write(script, chains); err != nil {
 			return Outcome{}, err
 		}
-		if err := verify(chains, present); err != nil {
-			return Outcome{}, err
-		}
-		if first {
-			// The host may have changed its backend since our last run.
-			if err := remove(k.others, IsOurs, None); err != nil && !errors.Is(err, ErrReferenced) {
-				return Outcome{}, err
-			}
+	}
+	k.written, k.spelling = slices.Clone(chains), k.seen
+	return Outcome{Wrote: len(script) > 0, Repaired: repaired}, nil
+}
+
+func (k *Kernel) write(script []byte, chains []Chain) error {
+	first := k.written == nil
+	// If this fails half-way, nothing is known about any table.
+	k.written, k.generation = nil, unknownGeneration
+	if err := k.backend.restore(script); err != nil {
+		return err
+	}
+	present, err := k.look()
+	if err == nil {
+		err = verify(chains, present)
+	}
+	if err == nil && first {
+		// The host may have changed its backend since our last run.
+		if err = remove(k.others, IsOurs, None); errors.Is(err, ErrReferenced) {
+			return nil
 		}
 	}
-	k.written, k.generation, k.saved = slices.Clone(chains), now, map[ChainID][]string{}
-	for _, chain := range chains {
-		// The copies let go of the whole listing, which can be very large.
-		for _, rule := range present.rules[chain.ChainID] {
-			k.saved[chain.ChainID] = append(k.saved[chain.ChainID], strings.Clone(rule))
-		}
-	}
-	return outcome, nil
+	return err
 }
 
 // script returns the input for iptables-restore that turns present into chains.
@@ -168,7 +173,7 @@ func (k *Kernel) script(chains []Chain, present *listing) (script []byte, repair
 		edit := edits.of(chain.Table)
 		rules, exists := present.rules[chain.ChainID]
 		at := slices.IndexFunc(k.written, func(c Chain) bool { return c.ChainID == chain.ChainID })
-		altered := at >= 0 && (!exists || !slices.Equal(rules, k.saved[chain.ChainID]))
+		altered := at >= 0 && (!exists || !slices.Equal(rules, k.spelling.rules[chain.ChainID]))
 		switch {
 		case chain.Keep && exists:
 		case at >= 0 && !altered && !k.written[at].Keep && slices.Equal(k.written[at].Rules, chain.Rules):
@@ -222,14 +227,17 @@ func verify(chains []Chain, present *listing) error {
 
 // Find implements Rules.
 func (k *Kernel) Find(match, shared func(ChainID) bool) ([]ChainID, error) {
-	var found []ChainID
-	for _, b := range append([]backend{k.backend}, k.others...) {
-		present, err := b.saveIfUsed()
-		if err != nil {
+	present, err := k.look()
+	if err != nil {
+		return nil, err
+	}
+	found, _ := edits{}.remove(present, match, shared)
+	for _, b := range k.others {
+		if present, err = b.saveIfUsed(); err != nil {
 			return nil, err
 		}
-		removed, _ := edits{}.remove(present, match, shared)
-		found = append(found, removed...)
+		more, _ := edits{}.remove(present, match, shared)
+		found = append(found, more...)
 	}
 	return found, nil
 }

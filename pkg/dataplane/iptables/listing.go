@@ -37,6 +37,24 @@ func parseListing(text string) (*listing, error) {
 	return l, nil
 }
 
+// aroundOurChains returns our chains, the built-in ones, and those that jump to
+// ours. It shares no memory with the whole listing, which can be very large.
+func (l *listing) aroundOurChains() *listing {
+	part := &listing{rules: map[ChainID][]string{}}
+	for _, id := range l.order {
+		rules := l.rules[id]
+		if !IsOurs(id) && !isBuiltIn(id.Name) && !slices.ContainsFunc(rules, func(rule string) bool { return strings.Contains(rule, Prefix) }) {
+			continue
+		}
+		id = ChainID{Table(strings.Clone(string(id.Table))), strings.Clone(id.Name)}
+		part.rules[id], part.order = make([]string, len(rules)), append(part.order, id)
+		for i, rule := range rules {
+			part.rules[id][i] = strings.Clone(rule)
+		}
+	}
+	return part
+}
+
 func (l *listing) matching(match func(ChainID) bool) []ChainID {
 	return slices.DeleteFunc(slices.Clone(l.order), func(id ChainID) bool { return !match(id) })
 }
