@@ -61,7 +61,9 @@ func (e edits) remove(present *listing, match, shared func(ChainID) bool) (remov
 			continue
 		}
 		removed = append(removed, id)
-		e.of(id.Table).replace(id.Name, nil)
+		if len(present.rules[id]) > 0 {
+			e.of(id.Table).replace(id.Name, nil)
+		}
 		if referenced {
 			held = append(held, fmt.Sprintf("%v (from %s)", id, from))
 		} else {
