@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
@@ -77,7 +78,7 @@ type Place uint8
 const (
 	// First inserts it at the top, and lets others get ahead later.
 	First Place = iota
-	// Last keeps it behind every rule that could drop a packet.
+	// Last keeps it behind every rule that could drop a packet, short of one that drops them all.
 	Last
 	// NotYet does not add it, and does not remove it.
 	NotYet
@@ -197,17 +198,35 @@ func placeJump(edit *edit, chain Chain, present *listing) (missing bool) {
 	rules := present.rules[ChainID{chain.Table, chain.From}]
 	jump := "-j " + chain.Name
 	at := slices.Index(rules, jump)
-	switch {
-	case at < 0 && chain.Place == First:
-		edit.command("-I", chain.From, jump)
-	case at < 0:
-		edit.command("-A", chain.From, jump)
-	case chain.Place == Last && slices.ContainsFunc(rules[at+1:], mayDrop):
+	if chain.Place == First {
+		if at < 0 {
+			edit.command("-I", chain.From, jump)
+		}
+		return at < 0
+	}
+	end := slices.IndexFunc(rules, isCatchAll)
+	if end < 0 {
+		end = len(rules)
+	}
+	if at >= 0 && at < end && !slices.ContainsFunc(rules[at+1:end], mayDrop) {
+		return false
+	}
+	if at >= 0 {
 		edit.command("-D", chain.From, jump)
+	}
+	switch {
+	case end == len(rules):
 		edit.command("-A", chain.From, jump)
+	case at >= 0 && at < end:
+		edit.command("-I", chain.From, strconv.Itoa(end), jump)
+	default:
+		edit.command("-I", chain.From, strconv.Itoa(end+1), jump)
 	}
 	return at < 0
 }
+
+// isCatchAll recognises a DROP policy that is written as a rule, as many hosts' firewalls have it.
+func isCatchAll(rule string) bool { return rule == "-j DROP" || strings.HasPrefix(rule, "-j REJECT") }
 
 // mayDrop is false for the rules that Calico insists on having last, so that we do not take turns for ever.
 func mayDrop(rule string) bool {

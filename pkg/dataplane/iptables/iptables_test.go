@@ -14,7 +14,11 @@ func TestJumpsArePlacedWithoutAFight(t *testing.T) {
 	}{
 		"first, if missing":       {First, []string{"-j DROP"}, "-I INPUT -j X"},
 		"others may get ahead":    {First, []string{"-j cali-INPUT", "-j X"}, ""},
-		"last, if missing":        {Last, []string{"-j DROP"}, "-A INPUT -j X"},
+		"last, if missing":        {Last, []string{"-s 10.0.0.1/32 -j DROP"}, "-A INPUT -j X"},
+		"ahead of a catch-all":    {Last, []string{"-j policy", "-j REJECT --reject-with icmp-host-prohibited"}, "-I INPUT 2 -j X"},
+		"and stays there":         {Last, []string{"-j X", "-j DROP", "-j policy"}, ""},
+		"moved up to it":          {Last, []string{"-j policy", "-j DROP", "-j X"}, "-D INPUT -j X\n-I INPUT 2 -j X"},
+		"moved down to it":        {Last, []string{"-j X", "-j policy", "-j DROP"}, "-D INPUT -j X\n-I INPUT 2 -j X"},
 		"behind what may drop":    {Last, []string{"-j X", "-j policy"}, "-D INPUT -j X\n-A INPUT -j X"},
 		"ahead of a mere accept":  {Last, []string{"-j X", `-m comment --comment "no -j DROP" -j ACCEPT`, "-j MARK --set-xmark 0x1/0x1"}, ""},
 		"not yet":                 {NotYet, nil, ""},
