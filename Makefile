@@ -54,3 +54,5 @@ clean: ## Remove what was built
 	rm -rf bin dist
 
 -include deploy/deploy.mk
+-include test/chaos.mk
+-include test/bench.mk

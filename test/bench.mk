@@ -1,0 +1,34 @@
+# The benchmark. Its variables, with their defaults:
+#
+#   BENCH_SIZES=100,2000     Service counts
+#   BENCH_PROXIES=ipvs-proxy,floor,ipvs,iptables,nftables
+#                            in this order; the last three are kube-proxy's modes
+#   BENCH_ROWS=cold,change,new,burst,sustained,restart,memory,idle,cleanup,handshake,traffic,large
+#   BENCH_SMALL_ROWS=cold,change,new
+#                            those of the rows that are measured below the largest size too
+#   BENCH_START_LIMIT=90s,@large=20s
+#                            a peer's time for a cold start; if it fails, its other rows are not reached
+#   BENCH_WAIT_LIMIT=90s     a peer's time for any other one wait
+#   BENCH_BUDGET=150s        a peer's time at one size; the cleanup may run over it
+#   BENCH_TOTAL=1h           the time of the whole run, from the boot
+#   BENCH_WINDOW=30s         the length of the idle and the sustained phase
+#   BENCH_LARGE_ENDPOINTS=5000
+#   BENCH_PROFILE=0          1 saves profiles of ipvs-proxy, which slows it a little
+#   BENCH_RESULTS=test/bench/results.json
+#                            rewritten after every measurement
+#   BENCH_OUT=bin/bench      the folder for logs and profiles
+#
+# The two limits and the budget take a list of [[PROXY][@SIZE]=]TIME, which is
+# added to the default. The last entry that applies wins: 60s,nftables@10000=8m
+
+.PHONY: bench bench-table bench-chart
+
+bench: ## Measure ipvs-proxy, kube-proxy's three modes and the floor (variables: test/bench.mk)
+	@timeout=$$(go run ./test/bench/report timeout) && \
+		LAB_TIMEOUT=$$timeout LAB_MEMORY=$${LAB_MEMORY:-6144} LAB_BESIDE_API=test/bench/host.sh hack/lab.sh run ./test/bench
+
+bench-table: ## Print the table of the last benchmark, even of one that was cut off
+	@go run ./test/bench/report table
+
+bench-chart: ## Draw docs/change-time.svg from the last benchmark
+	@chart=$$(go run ./test/bench/report chart) && printf '%s\n' "$$chart" >docs/change-time.svg

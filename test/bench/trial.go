@@ -1,0 +1,171 @@
+//go:build lab
+
+package main
+
+import (
+	"fmt"
+	"net"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/test/bench/host"
+	"github.com/ipvs-proxy/ipvs-proxy/test/bench/results"
+	"github.com/ipvs-proxy/ipvs-proxy/test/bench/workload"
+	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
+)
+
+// trial is one program at one size, on a node that has seen no other.
+type trial struct {
+	*bench
+	t     lab.T
+	proxy results.Proxy
+	size  int
+
+	// node runs the program. Its client pod sends the probes, and its first pod
+	// is every endpoint. bare is a node like it, with no proxy.
+	node, bare *lab.Node
+	// listener accepts connections to any endpoint.
+	listener int
+	process  *lab.Process
+	log      []byte
+
+	// deadline ends the program's budget.
+	deadline time.Time
+	// changeTime is what one change took. No wait is begun with less time left.
+	changeTime time.Duration
+	lastWrite  time.Time
+	// extra are the Services that the trial added.
+	extra      []workload.Service
+	peakMemory float64
+}
+
+// step measures a row.
+type step struct {
+	row     results.Row
+	measure func(*trial)
+	// floor says that the floor can do this too.
+	floor bool
+}
+
+// steps are in the order in which a slow peer's budget is best spent.
+var steps = []step{
+	{results.Change, (*trial).measureChange, true},
+	{results.Large, (*trial).measureLarge, true},
+	{results.Handshake, (*trial).measureHandshake, true},
+	{results.Traffic, (*trial).measureTraffic, true},
+	{results.Idle, (*trial).measureIdle, false},
+	{results.Burst, (*trial).measureBurst, true},
+	{results.New, (*trial).measureNew, true},
+	{results.Restart, (*trial).measureRestart, false},
+	{results.Sustained, (*trial).measureSustained, false},
+	{results.Memory, (*trial).measureMemory, false},
+	{results.Cleanup, (*trial).measureCleanup, false},
+}
+
+func (tr *trial) name() string {
+	if tr.size == results.LargeSize {
+		return string(tr.proxy) + "-large"
+	}
+	return fmt.Sprint(tr.proxy, "-", tr.size)
+}
+
+func (tr *trial) wants(row results.Row) bool { return slices.Contains(tr.RowsAt(tr.size), row) }
+
+func (tr *trial) steps() []step {
+	return slices.DeleteFunc(slices.Clone(steps), func(s step) bool {
+		return !tr.wants(s.row) || tr.proxy == results.Floor && !s.floor
+	})
+}
+
+// announce enters every row as not reached, until it is measured.
+func (tr *trial) announce(t lab.T) {
+	var rows []results.Row
+	if tr.wants(results.Cold) {
+		rows = append(rows, results.Cold)
+	}
+	for _, s := range tr.steps() {
+		if s.row == results.Traffic {
+			rows = append(rows, results.HostTCP, results.HostUDP, results.ForwardedTCP, results.ForwardedUDP)
+		} else {
+			rows = append(rows, s.row)
+		}
+	}
+	for _, row := range rows {
+		tr.results.Put(results.Figure{Proxy: tr.proxy, Size: tr.size, Row: row, NotReached: true})
+	}
+	tr.saveResults(t)
+}
+
+func (tr *trial) run(t lab.T) {
+	tr.t = t
+	tr.buildNodes()
+	// Deferred, this comes before the lab's own clean-ups.
+	defer tr.end()
+	tr.deadline = time.Now().Add(min(tr.Budget.For(tr.proxy, tr.size), tr.totalLeft()))
+	if !tr.measureCold() {
+		return
+	}
+	for _, s := range tr.steps() {
+		s.measure(tr)
+	}
+}
+
+func (tr *trial) buildNodes() {
+	c := lab.NewCluster(tr.t, lab.ClusterOptions{})
+	tr.node, tr.bare = c.A, c.B
+	tr.lastNode = new(tr.node.Witness(tr.t))
+	// A killed proxy's connections must not keep the namespace alive.
+	tr.node.SetSysctl(tr.t, "net.ipv4.tcp_orphan_retries", "1")
+	tr.node.SetSysctl(tr.t, "net.ipv4.tcp_fin_timeout", "1")
+
+	backend := tr.node.Pods[0]
+	endpoints := &net.IPNet{IP: workload.EndpointRange.Addr().AsSlice(), Mask: net.CIDRMask(workload.EndpointRange.Bits(), 32)}
+	const loopback = 1
+	check(tr.t, backend.Netlink.RouteAdd(&netlink.Route{
+		Dst: endpoints, Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: netlink.SCOPE_HOST, LinkIndex: loopback,
+	}), "giving the backend every endpoint's address")
+	check(tr.t, tr.node.Netlink.RouteAdd(&netlink.Route{Dst: endpoints, Gw: backend.Addrs[lab.IPv4].AsSlice()}), "routing to the backend")
+	tr.listener = tr.listen(backend, unix.SOCK_STREAM, workload.TargetPort)
+
+	// This also fills the neighbour tables.
+	p := tr.newProber()
+	defer p.close()
+	if _, answered := p.probe(tr.services[0].Endpoints[0], workload.TargetPort, lab.Patience); !answered {
+		tr.t.Fatalf("the backend does not answer, even without a proxy")
+	}
+}
+
+// end leaves the objects as the next program should find them.
+func (tr *trial) end() {
+	tr.stop()
+	tr.keep("log", tr.log)
+	tr.call(tr.t, host.Delete, tr.extra)
+}
+
+// keep saves a file about this trial on the host.
+func (tr *trial) keep(suffix string, content []byte) {
+	tr.call(tr.t, host.Save, host.File{Path: filepath.Join(tr.Out, tr.name()+"."+suffix), Content: content})
+}
+
+func (tr *trial) record(row results.Row, f results.Figure) {
+	f.Proxy, f.Size, f.Row = tr.proxy, tr.size, row
+	tr.results.Put(f)
+	tr.logf("%-17s %-13s %s", tr.name(), row, &f)
+	tr.saveResults(tr.t)
+}
+
+func (tr *trial) totalLeft() time.Duration { return tr.Total - time.Since(tr.began) }
+
+// waitLimit is the time that the next wait may take.
+func (tr *trial) waitLimit() time.Duration {
+	return min(tr.WaitLimit.For(tr.proxy, tr.size), time.Until(tr.deadline))
+}
+
+// hasTime reports whether the budget has room for a phase and one change.
+func (tr *trial) hasTime(phase time.Duration) bool {
+	return time.Until(tr.deadline) > phase+tr.changeTime
+}
