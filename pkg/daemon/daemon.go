@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/conntrack"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
@@ -45,6 +48,8 @@ func Run(ctx context.Context, cfg *config.Config, flags *pflag.FlagSet, out io.W
 		return err
 	}
 	defer klog.Flush()
+	// The netlink library logs there each attribute that it does not know.
+	log.SetOutput(io.Discard)
 	switch {
 	case cfg.WriteConfigTo != "":
 		return cfg.WriteFile(cfg.WriteConfigTo)
@@ -149,17 +154,13 @@ func (d *daemon) run(ctx context.Context) error {
 
 // track starts the informers. The channel is closed once they have listed everything.
 func (d *daemon) track(ctx context.Context, client *watch.Client, kernels []dataplane.Kernel) <-chan struct{} {
-	var served [2]bool
 	for _, kernel := range kernels {
-		d.families, served[kernel.Family] = append(d.families, kernel.Family), true
+		d.families = append(d.families, kernel.Family)
 	}
 	metrics.Init(d.families)
 	d.monitor = health.NewMonitor(d.cfg.SyncPeriod, d.families)
 	d.loop = loop.New(d.cfg.SyncPeriod, d.cfg.MinSyncPeriod)
-	d.tracker = tracker.New(func(family model.Family) {
-		if !served[family] {
-			return
-		}
+	d.tracker = tracker.New(d.families, func(family model.Family) {
 		metrics.Queued(family)
 		// Losing the API server is no ill health, and neither is waiting for it.
 		if d.running.Load() {
@@ -169,7 +170,7 @@ func (d *daemon) track(ctx context.Context, client *watch.Client, kernels []data
 	})
 	return client.Start(ctx, watch.Options{
 		NodeName: d.cfg.NodeName, Resync: d.cfg.API.Resync, Tracker: d.tracker, NodeEligible: d.monitor.SetNodeEligible,
-		Changed: func() { metrics.SetPending(d.tracker.Pending(d.families)) },
+		Changed: func() { metrics.SetPending(d.tracker.Pending()) },
 	})
 }
 
@@ -180,6 +181,9 @@ func (d *daemon) serveHTTP(ctx context.Context) {
 	handler := metrics.Handler(metrics.Options{Config: d.cfg.Effective(), Flags: d.flags, Profiling: d.cfg.Profiling})
 	d.spawn(func() error { return httpserve.Serve(ctx, d.cfg.MetricsAddress, handler, d.cfg.BindHardFail) })
 }
+
+// ufwNotLocal goes by the local table alone, and so drops what is steered.
+var ufwNotLocal = iptables.ChainID{Table: iptables.Filter, Name: "ufw-not-local"}
 
 func (d *daemon) newProxy(ctx context.Context, kernels []dataplane.Kernel, recorder *events.Recorder) (*proxy.Proxy, error) {
 	host, err := kubeProxyHost(d.cfg)
@@ -194,7 +198,16 @@ func (d *daemon) newProxy(ctx context.Context, kernels []dataplane.Kernel, recor
 		kernel.Flows = conntrack.NewCleaner(ctx, kernel.Family, func(deleted int, took time.Duration) {
 			metrics.ConntrackCleaned(kernel.Family, deleted, took)
 		})
-		inheritance, err := kubeproxy.Inheritance(kernel, host, func() { go removeKubeProxy(ctx, kernel.Family, kernel.Rules) })
+		chains, err := kernel.Rules.Find(func(id iptables.ChainID) bool { return kubeproxy.IsReplaced(id) || id == ufwNotLocal }, iptables.None)
+		if err != nil {
+			// The sync will report it too, and can still keep endpoints current.
+			klog.ErrorS(err, "Could not look for kube-proxy's chains", "family", kernel.Family)
+		}
+		if slices.Contains(chains, ufwNotLocal) && !d.flags.Changed("vip-binding") {
+			klog.InfoS("Using --vip-binding=all, because ufw drops packets to addresses that the node does not hold")
+			options.Settings.Binding = model.BindAll
+		}
+		inheritance, err := kubeproxy.Inheritance(kernel, host, chains, func() { go removeKubeProxy(ctx, kernel.Family, kernel.Rules) })
 		if err != nil {
 			return nil, fmt.Errorf("looking for kube-proxy's rules: %w", err)
 		}

@@ -58,13 +58,14 @@ func (d *Dataplane) apply() error {
 		// Nothing is deleted on doubtful evidence.
 		return cmp.Or(foundationErr, errUnsure)
 	}
-	switch err := d.sweep(); {
-	case foundationErr != nil || d.stale:
+	err := d.sweep()
+	if foundationErr != nil || d.stale {
 		return cmp.Or(foundationErr, err)
-	case err != nil:
+	}
+	d.finishHandover(err == nil)
+	if err != nil {
 		return fmt.Errorf("%w: %w", ErrLeftOver, err)
 	}
-	d.finishHandover()
 	return nil
 }
 

@@ -62,7 +62,7 @@ func (d *Dataplane) repair() error {
 	d.repairing, d.repairs, d.vanished = d.settled && !d.failsInPassing(), 0, false
 	defer func() { d.repairing = false }()
 	err := d.Apply()
-	if err == nil && d.vanished {
+	if (err == nil || errors.Is(err, ErrLeftOver)) && d.vanished {
 		// Virtual servers seldom go one at a time.
 		for _, s := range d.services {
 			d.enqueue(s)

@@ -28,11 +28,12 @@ func (d *Dataplane) checkFoundation() error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(d.ensureSteeringRule(), d.writeRules()); err != nil {
-		return err
-	}
-	d.started, d.doubted = true, false
-	return nil
+	err = cmp.Or(d.ensureSteeringRule(), d.writeRules())
+	// Virtual servers of an earlier run show that its rules were written. Their
+	// endpoints must not go stale because iptables has broken since.
+	d.started = d.started || err == nil || d.setSizes[serversSet] > 0
+	d.doubted = err != nil
+	return err
 }
 
 func (d *Dataplane) ensureSets() error {

@@ -59,8 +59,11 @@ func (d *Dataplane) switchOver() error {
 	return nil
 }
 
-func (d *Dataplane) finishHandover() {
-	if d.handover != nil {
+func (d *Dataplane) finishHandover(swept bool) {
+	if d.handover == nil {
+		return
+	}
+	if d.handover.attempts++; swept || d.handover.attempts > 2*patience {
 		d.handover.AfterSwitch()
 		d.handover = nil
 	}

@@ -47,12 +47,13 @@ func (w ruleWriter) chains(diverts map[model.Frontend]netip.AddrPort, keepDivert
 // raw judges source ranges before any DNAT or foreign accept, and steers
 // before mangle, where Calico accepts established packets first thing.
 func (w ruleWriter) raw() []iptables.Chain {
-	onlyOurs := rule(w.notTo(serversSet), "-j RETURN")
 	guard := rule(w.to(guardedSet), w.match("!", allowedSet, "dst,dst,src"), "-j DROP")
-	return []iptables.Chain{
-		hooked(iptables.Raw, "PREROUTING", onlyOurs, guard, rule(w.to(steeredSet), setMark(w.steering()))),
-		hooked(iptables.Raw, "OUTPUT", guard),
+	prerouting := hooked(iptables.Raw, "PREROUTING", rule(w.notTo(serversSet), "-j RETURN"), guard)
+	if pod := w.fromPod(); pod != "" {
+		prerouting.Rules = append(prerouting.Rules, rule(pod, w.to(passedSet), "-j RETURN"))
 	}
+	prerouting.Rules = append(prerouting.Rules, rule(w.to(steeredSet), setMark(w.steering())))
+	return []iptables.Chain{prerouting, hooked(iptables.Raw, "OUTPUT", guard)}
 }
 
 func (w ruleWriter) mangle(inheriting bool) []iptables.Chain {
@@ -69,7 +70,7 @@ func (w ruleWriter) mangle(inheriting bool) []iptables.Chain {
 			rule("-m mark ! --mark", w.steering(), "-j RETURN"),
 			// A reply to the address's real owner, from a port that happens to be a frontend.
 			rule("-m conntrack --ctdir REPLY", unsteer),
-			// A diverted flow, whose endpoint may be the very address that was dialled.
+			// A flow that we or the previous proxy translated, perhaps to the very address that was dialled.
 			rule("-m conntrack --ctstate DNAT", unsteer)),
 		hooked(iptables.Mangle, "INPUT", unsteer),
 		forward,
@@ -138,7 +139,8 @@ func (w ruleWriter) nat(hold bool) []iptables.Chain {
 		postrouting.Rules = append(postrouting.Rules, rule("-p", protocol.String(), "-j MASQUERADE --random-fully --to-ports", masqueradePorts))
 	}
 	postrouting.Rules = append(postrouting.Rules, "-j MASQUERADE --random-fully")
-	return []iptables.Chain{prerouting, output, postrouting, w.arriving(), w.leaving()}
+	markMasq := plain(iptables.NAT, iptables.MarkMasq, setMark(w.masquerade()))
+	return []iptables.Chain{prerouting, output, postrouting, w.arriving(), w.leaving(), markMasq}
 }
 
 // arriving is for pods and outside clients.

@@ -22,6 +22,7 @@ const (
 	masqueradedSet
 	keepSourceSet
 	divertedSet
+	passedSet
 	refusedSet
 	droppedSet
 	// The sets above hold frontends, each on behalf of one server. Those below do not.
@@ -35,6 +36,9 @@ const (
 	frontendSetCount = allowedSet
 )
 
+// removalOrder takes away what draws traffic first, and the guard last.
+var removalOrder = []set{steeredSet, divertedSet, passedSet, refusedSet, droppedSet, keepSourceSet, masqueradedSet, guardedSet}
+
 var setDefinitions = [setCount]struct {
 	suffix string
 	holds  ipset.Type
@@ -45,6 +49,7 @@ var setDefinitions = [setCount]struct {
 	masqueradedSet: {"MASQUERADED", ipset.Frontends},
 	keepSourceSet:  {"KEEP-SOURCE", ipset.Frontends},
 	divertedSet:    {"DIVERTED", ipset.Frontends},
+	passedSet:      {"PASSED", ipset.Frontends},
 	refusedSet:     {"REFUSED", ipset.Frontends},
 	droppedSet:     {"DROPPED", ipset.Frontends},
 	allowedSet:     {"ALLOWED", ipset.FrontendsAndNet},
@@ -72,7 +77,7 @@ var setNames = func() (names [2][setCount]string) {
 func (s set) name(family model.Family) string { return setNames[family][s] }
 
 // setMask has a bit for each set of frontends.
-type setMask uint8
+type setMask uint16
 
 func (m setMask) has(s set) bool { return m&(1<<s) != 0 }
 
@@ -91,6 +96,7 @@ func setsOf(vs *model.VirtualServer) setMask {
 		with(masqueradedSet, vs.Masquerade == model.MasqueradeEveryone).
 		with(keepSourceSet, vs.Masquerade == model.MasqueradeNode).
 		with(divertedSet, vs.InsideView.IsValid()).
+		with(passedSet, vs.PassesPods).
 		with(refusedSet, vs.Verdict == model.Refuse).
 		with(droppedSet, vs.Verdict == model.Drop)
 }
@@ -128,7 +134,7 @@ func (d *Dataplane) leaveAll(frontend model.Frontend, srv *server) error {
 		return err
 	}
 	srv.ours = false
-	if err := d.leave(frontend, srv, 0, steeredSet, divertedSet, refusedSet, droppedSet, keepSourceSet, masqueradedSet, guardedSet); err != nil {
+	if err := d.leave(frontend, srv, 0, removalOrder...); err != nil {
 		return err
 	}
 	return d.allow(frontend, srv, nil)

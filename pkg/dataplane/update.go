@@ -147,7 +147,7 @@ func (d *Dataplane) guard(srv *server, exists bool) error {
 			return err
 		}
 	}
-	if err := d.join(vs.Frontend, srv, setsOf(vs), guardedSet, masqueradedSet, keepSourceSet, serversSet); err != nil {
+	if err := d.join(vs.Frontend, srv, setsOf(vs), guardedSet, masqueradedSet, keepSourceSet, passedSet, serversSet); err != nil {
 		return err
 	}
 	srv.ours = true
@@ -213,6 +213,10 @@ func (d *Dataplane) attract(srv *server) error {
 			return err
 		}
 	}
+	if d.inheriting() {
+		// Our nat rules must divert from the moment that they replace the other proxy's.
+		return d.join(vs.Frontend, srv, setsOf(vs), steeredSet, divertedSet)
+	}
 	return d.join(vs.Frontend, srv, setsOf(vs), steeredSet)
 }
 
@@ -240,7 +244,7 @@ func (d *Dataplane) shrinkServer(srv *server, leaving []ipvs.RealServer) error {
 	if err := d.retire(vs, leaving); err != nil {
 		return err
 	}
-	if err := d.leave(vs.Frontend, srv, belongs, steeredSet, divertedSet, refusedSet, droppedSet, keepSourceSet, masqueradedSet, guardedSet); err != nil {
+	if err := d.leave(vs.Frontend, srv, belongs, removalOrder...); err != nil {
 		return err
 	}
 	return d.allow(vs.Frontend, srv, vs.SourceRanges)

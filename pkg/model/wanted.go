@@ -50,6 +50,9 @@ type Handling struct {
 	Claim Claim
 	// Steered makes this one port local.
 	Steered bool
+	// PassesPods exempts pods from steering. They are diverted, and the endpoint
+	// that they are given may be this very frontend, on the node that owns the address.
+	PassesPods bool
 	// Reserved says that the address was allocated to this Service alone, so a
 	// virtual server found there cannot be another program's.
 	Reserved bool

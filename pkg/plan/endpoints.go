@@ -39,6 +39,12 @@ func (n *Node) candidates(port tracker.Port, endpointSlices []*tracker.Slice) []
 	return slices.CompactFunc(all, func(a, b candidate) bool { return a.addrPort() == b.addrPort() })
 }
 
+// isAmong searches candidates that are in order.
+func isAmong(all []candidate, addr netip.AddrPort) bool {
+	_, found := slices.BinarySearchFunc(all, addr, func(c candidate, addr netip.AddrPort) int { return c.addrPort().Compare(addr) })
+	return found
+}
+
 // compareCopies puts first the copy of an endpoint that counts. A terminating one
 // is the address's previous pod. The rest only keeps the order of slices from mattering.
 func (n *Node) compareCopies(a, b candidate) int {

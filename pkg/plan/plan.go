@@ -45,8 +45,11 @@ type planner struct {
 	// external has a virtual server for each external address, with no port yet.
 	external []model.VirtualServer
 	// taken has the frontends that a NodePort or an inside view could collide with.
-	taken   map[model.Frontend]bool
-	objects int
+	taken map[model.Frontend]bool
+	// frontends counts those tried for, and objects the virtual servers, real servers and allowed sources.
+	frontends, objects int
+	// lastSpare is where the search for a free spare port goes on.
+	lastSpare uint16
 }
 
 // Service plans a Service, which may be nil, from its slices.
@@ -65,7 +68,7 @@ func (n *Node) Service(service *tracker.Service, endpointSlices []*tracker.Slice
 		p.planExternalAddresses(service.External)
 	}
 	for _, port := range limited(p, service.Ports, maxPorts, "ports") {
-		if p.objects <= maxObjects {
+		if p.frontends <= maxFrontends && p.objects <= maxObjects {
 			p.planPort(port, n.candidates(port, endpointSlices))
 		}
 	}
@@ -113,6 +116,9 @@ func (p *planner) planPort(port tracker.Port, endpoints []candidate) {
 		}
 	}
 
+	if !p.tryFrontend() {
+		return
+	}
 	inside := p.onClusterIP(port.Port, port.Protocol)
 	p.add(inside, internal)
 	frontends := p.externalFrontends(port)
@@ -125,9 +131,17 @@ func (p *planner) planPort(port tracker.Port, endpoints []candidate) {
 		vs.Masquerade = model.MasqueradeEveryone
 		if p.service.ExternalLocal {
 			vs.Masquerade, vs.InsideView = model.MasqueradeNode, inside.AddrPort()
+			vs.PassesPods = vs.Steered && isAmong(endpoints, vs.AddrPort())
 		}
 		p.add(vs, external)
 	}
+}
+
+func (p *planner) tryFrontend() bool {
+	if p.frontends++; p.frontends == maxFrontends+1 {
+		p.report(LimitExceeded, fmt.Sprintf("The Service has more than %d frontends, and only that many are served", maxFrontends))
+	}
+	return p.frontends <= maxFrontends
 }
 
 func (p *planner) add(vs model.VirtualServer, v view) {
@@ -159,7 +173,8 @@ func (p *planner) sparePort(port tracker.Port) uint16 {
 	const first, count = 61_000, 4_000
 	spare := first + port.Port%count
 	for spare == 0 || p.service.HasPort(spare, port.Protocol) || !p.take(model.Frontend{Addr: p.clusterIP, Port: spare, Protocol: port.Protocol}) {
-		spare++
+		p.lastSpare--
+		spare = p.lastSpare
 	}
 	return spare
 }
@@ -226,8 +241,9 @@ func (p *planner) sourceRanges(external *tracker.External, loadBalancer netip.Ad
 func (p *planner) externalFrontends(port tracker.Port) []model.VirtualServer {
 	var frontends []model.VirtualServer
 	for _, vs := range p.external {
-		vs.Port, vs.Protocol = port.Port, port.Protocol
-		frontends = append(frontends, vs)
+		if vs.Port, vs.Protocol = port.Port, port.Protocol; p.tryFrontend() {
+			frontends = append(frontends, vs)
+		}
 	}
 	for _, addr := range p.nodePortAddresses {
 		if port.NodePort == 0 || p.clusterIPOwner(addr) != nil {
@@ -235,7 +251,7 @@ func (p *planner) externalFrontends(port tracker.Port) []model.VirtualServer {
 		}
 		f := model.Frontend{Addr: addr, Port: port.NodePort, Protocol: port.Protocol}
 		isExternal := p.service.HasPort(f.Port, f.Protocol) && slices.ContainsFunc(p.external, func(vs model.VirtualServer) bool { return vs.Addr == addr })
-		if !isExternal && p.take(f) {
+		if !isExternal && p.take(f) && p.tryFrontend() {
 			frontends = append(frontends, model.VirtualServer{Frontend: f})
 		}
 	}

@@ -44,7 +44,7 @@ func planFor(edits ...edit) Plan {
 	for _, e := range edits {
 		e(s)
 	}
-	cluster := tracker.New(func(model.Family) {})
+	cluster := tracker.New([]model.Family{s.family}, func(model.Family) {})
 	cluster.SetNode(tracker.Node{Zone: "east", IPs: [2]netip.Addr{netip.MustParseAddr("192.168.0.1")}})
 	cluster.SetAddresses(s.addresses)
 	for _, service := range append(s.rivals, s.service) {
@@ -280,7 +280,7 @@ func TestSparePortsAvoidTheServicesOwnAndEachOther(t *testing.T) {
 			got[vs.Port] = vs.InsideView.Port()
 		}
 	}
-	if diff := cmp.Diff(map[uint16]uint16{80: 61081, 4080: 61082, 61080: 62080}, got); diff != "" {
+	if diff := cmp.Diff(map[uint16]uint16{80: 65535, 4080: 65534, 61080: 62080}, got); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -337,11 +337,12 @@ func TestLimits(t *testing.T) {
 		edits   []edit
 		objects int
 	}{
-		"20000 ports":             {[]edit{ports}, 20_000},
-		"50000 endpoints":         {[]edit{endpoints(maxEndpoints + 1)}, 1 + 50_000},
+		"10000 ports":             {[]edit{ports}, 10_000},
+		"20000 endpoints":         {[]edit{endpoints(maxEndpoints + 1)}, 1 + 20_000},
 		"1000 external addresses": {[]edit{addresses(maxExternalAddresses + 1)}, 1 + 1_000},
 		"10000 source ranges":     {[]edit{loadBalancer(ranges...)}, 2 + 10_000},
-		"1000000 virtual servers": {[]edit{endpoints(9_999), addresses(100)}, 1_000_000},
+		"20000 frontends":         {[]edit{ports, addresses(1_000), func(s *scene) { s.service.Spec.Ports = s.service.Spec.Ports[:1_000] }}, 20_000},
+		"250000 virtual servers":  {[]edit{endpoints(9_999), addresses(100)}, 250_000},
 	} {
 		p := planFor(tc.edits...)
 		objects := 0

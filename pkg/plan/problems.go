@@ -7,12 +7,13 @@ import (
 
 // The limits of one Service in one family. Past one, the first so many are served.
 const (
-	maxPorts             = 20_000
-	maxEndpoints         = 50_000
+	maxPorts             = 10_000
+	maxEndpoints         = 20_000
 	maxExternalAddresses = 1_000
 	maxSourceRanges      = 10_000
-	// maxObjects bounds the product of the others: virtual servers, real servers and allowed sources.
-	maxObjects = 1_000_000
+	// These bound the products of the others, and with them how long one Service can hold up the rest.
+	maxFrontends = 20_000
+	maxObjects   = 250_000
 )
 
 // Reason is the machine-readable part of a Problem, as an Event shows it.

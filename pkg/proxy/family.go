@@ -124,8 +124,15 @@ func (f *family) audit() {
 	}
 }
 
-// inSync overlooks an object that the kernel will not delete, which harms no Service.
-func (f *family) inSync() bool { return f.err == nil || errors.Is(f.err, dataplane.ErrLeftOver) }
+// inSync overlooks what harms no Service: an object that the kernel will not
+// delete, and a family that fails but has nothing to serve.
+func (f *family) inSync() bool {
+	if f.err == nil || errors.Is(f.err, dataplane.ErrLeftOver) {
+		return true
+	}
+	virtualServers, _ := f.dataplane.Counts()
+	return virtualServers == 0
+}
 
 func (f *family) synced(started time.Time) {
 	now := f.Now()
@@ -138,7 +145,7 @@ func (f *family) synced(started time.Time) {
 	if f.Tracker.Waiting(f.id) {
 		f.Monitor.Queued(f.id)
 	}
-	if !f.serving {
+	if !f.serving && f.err == nil {
 		f.serving = true
 		virtualServers, _ := f.dataplane.Counts()
 		klog.InfoS("Serving", "family", f.id, "virtualServers", virtualServers)

@@ -68,11 +68,7 @@ func New(options Options) *Proxy {
 // Sync implements loop.Work.
 func (p *Proxy) Sync(retry bool) loop.Outcome {
 	outcome := p.each(func(f *family) { f.sync(retry) })
-	var families [2]model.Family
-	for i, f := range p.families {
-		families[i] = f.id
-	}
-	metrics.SetPending(p.Tracker.Pending(families[:len(p.families)]))
+	metrics.SetPending(p.Tracker.Pending())
 	return outcome
 }
 

@@ -55,12 +55,14 @@ func withdraw[Key comparable](claims map[Key][]*Service, key Key, s *Service) {
 // external address meet only on an address of the node.
 func (c *Claims) rivals(s *Service, nodeAddresses []netip.Addr) []*Service {
 	var rivals []*Service
+	compared := map[*Service]bool{}
 	for addr := range s.addresses() {
-		family := model.FamilyOf(addr)
 		for _, other := range c.addresses[addr] {
-			if s.ClusterIPs[family] == addr || slices.ContainsFunc(s.Ports, func(p Port) bool { return other.HasPort(p.Port, p.Protocol) }) {
+			if s.ClusterIPs[model.FamilyOf(addr)] == addr ||
+				!compared[other] && slices.ContainsFunc(s.Ports, func(p Port) bool { return other.HasPort(p.Port, p.Protocol) }) {
 				rivals = append(rivals, other)
 			}
+			compared[other] = true
 		}
 		if slices.Contains(nodeAddresses, addr) {
 			for _, port := range s.Ports {

@@ -17,8 +17,10 @@ import (
 // Tracker is safe for concurrent use.
 type Tracker struct {
 	// queued is called, under the lock, when a family gets its first pending change.
-	queued  func(model.Family)
-	started int64
+	queued func(model.Family)
+	// families are those that are served. Nothing is kept waiting for another.
+	families []model.Family
+	started  int64
 
 	mu      sync.Mutex
 	entries map[model.ServiceName]*entry
@@ -48,9 +50,9 @@ type pending struct {
 
 // New returns an empty tracker. It calls queued, which must not call back,
 // whenever a family that had nothing to take has something.
-func New(queued func(model.Family)) *Tracker {
+func New(families []model.Family, queued func(model.Family)) *Tracker {
 	return &Tracker{
-		queued: queued, started: time.Now().UnixNano(), entries: map[model.ServiceName]*entry{}, sliceOwners: map[model.ServiceName]*entry{},
+		families: families, queued: queued, started: time.Now().UnixNano(), entries: map[model.ServiceName]*entry{}, sliceOwners: map[model.ServiceName]*entry{},
 		claims: Claims{addresses: map[netip.Addr][]*Service{}, nodePorts: map[nodePort][]*Service{}},
 	}
 }
@@ -84,7 +86,7 @@ func (t *Tracker) touchRivals(s *Service) {
 }
 
 func (t *Tracker) touchService(e *entry) {
-	for _, family := range model.Families() {
+	for _, family := range t.families {
 		if e.service.ClusterIPs[family].IsValid() && t.touch(e, family) {
 			t.pending[family].services++
 		}
@@ -116,7 +118,7 @@ func (t *Tracker) SetSlice(name model.ServiceName, slice *Slice) {
 
 // touchSlices reports whether the slices have a Service to matter to.
 func (t *Tracker) touchSlices(e *entry, family model.Family) bool {
-	if e.service == nil || !e.service.ClusterIPs[family].IsValid() {
+	if e.service == nil || !e.service.ClusterIPs[family].IsValid() || !slices.Contains(t.families, family) {
 		return false
 	}
 	if t.touch(e, family) {
@@ -129,7 +131,7 @@ func (t *Tracker) touchSlices(e *entry, family model.Family) bool {
 func (t *Tracker) SetNode(node Node) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, family := range model.Families() {
+	for _, family := range t.families {
 		if node.Zone != t.node.Zone || node.IPs[family] != t.node.IPs[family] || node.PodCIDRs[family] != t.node.PodCIDRs[family] {
 			t.touchAll(family)
 		}
@@ -148,7 +150,7 @@ func (t *Tracker) Node() Node {
 func (t *Tracker) SetAddresses(addrs []netip.Addr) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, family := range model.Families() {
+	for _, family := range t.families {
 		if !slices.Equal(ofFamily(addrs, family), ofFamily(t.addresses, family)) {
 			t.touchAll(family)
 		}
@@ -258,11 +260,11 @@ func (t *Tracker) Waiting(family model.Family) bool {
 	return t.pending[family].waiting
 }
 
-// Pending counts the Services that wait in these families for a change of their own, and of their endpoints.
-func (t *Tracker) Pending(families []model.Family) (services, endpoints int) {
+// Pending counts the Services that wait for a change of their own, and of their endpoints.
+func (t *Tracker) Pending() (services, endpoints int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, family := range families {
+	for _, family := range t.families {
 		services, endpoints = services+t.pending[family].services, endpoints+t.pending[family].slices
 	}
 	return services, endpoints

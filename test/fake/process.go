@@ -31,7 +31,7 @@ func (k *Kernel) Start(settings plan.Settings, customise ...func(*proxy.Options)
 	p := &Process{Clock: time.Unix(1_000_000, 0), Checks: [2]map[model.ServiceName]health.Check{{}, {}}}
 	families := model.Families()
 	options := proxy.Options{
-		Settings: settings, Tracker: tracker.New(func(model.Family) {}), Monitor: health.NewMonitor(time.Minute, families[:]),
+		Settings: settings, Tracker: tracker.New(families[:], func(model.Family) {}), Monitor: health.NewMonitor(time.Minute, families[:]),
 		Kernels: []proxy.Kernel{{Kernel: k.Open(model.IPv4)}, {Kernel: k.Open(model.IPv6)}},
 		Ports:   ports{p}, Warn: func(w events.Warning) { p.Warnings = append(p.Warnings, w) },
 		Disturbed: func() {}, Now: func() time.Time { return p.Clock },

@@ -133,7 +133,7 @@ func (b backend) save() (*listing, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parseListing(string(text))
+	return parseListing(string(text)), nil
 }
 
 // saveIfUsed spares a process where a backend is known to be empty.

@@ -2,17 +2,23 @@
 package iptables
 
 import (
-	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"k8s.io/klog/v2"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
 // Prefix starts the name of every chain and set that is ours.
 const Prefix = "IPVS-PROXY-"
+
+// MarkMasq is the one chain of kube-proxy's that we go on providing. The portmap
+// plugin is often told to jump to it, and then fails hostPort pods without it.
+const MarkMasq = "KUBE-MARK-MASQ"
 
 // Rules is the iptables rules of one family.
 type Rules interface {
@@ -135,6 +141,10 @@ func (k *Kernel) Ensure(chains []Chain) (Outcome, error) {
 			return Outcome{}, err
 		}
 	}
+	if at := slices.IndexFunc(tables(), func(t Table) bool { return slices.Contains(k.seen.unreadable, t) }); at >= 0 {
+		// It looks empty, and every attempt would add our jumps again.
+		return Outcome{}, fmt.Errorf("%s cannot read table %s, which has rules that nft wrote: move them to a table of their own", k.backend.program, tables()[at])
+	}
 	script, repaired := k.script(chains, k.seen)
 	if len(script) > 0 {
 		if err := k.write(script, chains); err != nil {
@@ -158,8 +168,8 @@ func (k *Kernel) write(script []byte, chains []Chain) error {
 	}
 	if err == nil && first {
 		// The host may have changed its backend since our last run.
-		if err = remove(k.others, IsOurs, None); errors.Is(err, ErrReferenced) {
-			return nil
+		if err := remove(k.others, IsOurs, None); err != nil {
+			klog.ErrorS(err, "Could not clear the iptables backend that is not in use")
 		}
 	}
 	return err
@@ -226,7 +236,9 @@ func placeJump(edit *edit, chain Chain, present *listing) (missing bool) {
 }
 
 // isCatchAll recognises a DROP policy that is written as a rule, as many hosts' firewalls have it.
-func isCatchAll(rule string) bool { return rule == "-j DROP" || strings.HasPrefix(rule, "-j REJECT") }
+func isCatchAll(rule string) bool { return catchAll.MatchString(rule) }
+
+var catchAll = regexp.MustCompile(`^(-m comment --comment ("(\\.|[^"\\])*"|\S+) )?-j (DROP$|REJECT)`)
 
 // mayDrop is false for the rules that Calico insists on having last, so that we do not take turns for ever.
 func mayDrop(rule string) bool {

@@ -16,6 +16,7 @@ func TestJumpsArePlacedWithoutAFight(t *testing.T) {
 		"others may get ahead":    {First, []string{"-j cali-INPUT", "-j X"}, ""},
 		"last, if missing":        {Last, []string{"-s 10.0.0.1/32 -j DROP"}, "-A INPUT -j X"},
 		"ahead of a catch-all":    {Last, []string{"-j policy", "-j REJECT --reject-with icmp-host-prohibited"}, "-I INPUT 2 -j X"},
+		"with a comment too":      {Last, []string{`-m comment --comment "9 \"all\"" -j DROP`}, "-I INPUT 1 -j X"},
 		"and stays there":         {Last, []string{"-j X", "-j DROP", "-j policy"}, ""},
 		"moved up to it":          {Last, []string{"-j policy", "-j DROP", "-j X"}, "-D INPUT -j X\n-I INPUT 2 -j X"},
 		"moved down to it":        {Last, []string{"-j X", "-j policy", "-j DROP"}, "-D INPUT -j X\n-I INPUT 2 -j X"},
@@ -28,10 +29,7 @@ func TestJumpsArePlacedWithoutAFight(t *testing.T) {
 		for _, rule := range tc.input {
 			text += "-A INPUT " + strings.Replace(rule, "-j X", "-j "+name, 1) + "\n"
 		}
-		present, err := parseListing(text + "COMMIT\n")
-		if err != nil {
-			t.Fatal(err)
-		}
+		present := parseListing(text + "COMMIT\n")
 		script, _ := new(Kernel).script([]Chain{{ChainID: ChainID{Filter, name}, From: "INPUT", Place: tc.place}}, present)
 		got := strings.NewReplacer("*filter\n", "", "\nCOMMIT\n", "", Prefix, "").Replace(string(script))
 		if got != tc.want {
@@ -41,8 +39,8 @@ func TestJumpsArePlacedWithoutAFight(t *testing.T) {
 }
 
 func TestAnUnreadableTableIsNotTakenForAnEmptyOne(t *testing.T) {
-	_, err := parseListing("# Table `filter' is incompatible, use 'nft' tool.\n")
-	if err == nil || !strings.Contains(err.Error(), "`filter' is incompatible") {
-		t.Errorf("got %v", err)
+	l := parseListing("# Table `filter' is incompatible, use 'nft' tool.\n").aroundOurChains()
+	if len(l.unreadable) != 1 || l.unreadable[0] != Filter {
+		t.Errorf("got %v", l.unreadable)
 	}
 }

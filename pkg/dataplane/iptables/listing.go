@@ -1,7 +1,6 @@
 package iptables
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 )
@@ -11,9 +10,11 @@ type listing struct {
 	// rules has a key for every chain. A rule is the text after "-A CHAIN".
 	rules map[ChainID][]string
 	order []ChainID
+	// unreadable has the tables that hold rules which iptables cannot express.
+	unreadable []Table
 }
 
-func parseListing(text string) (*listing, error) {
+func parseListing(text string) *listing {
 	l := &listing{rules: map[ChainID][]string{}}
 	var table Table
 	for line := range strings.Lines(text) {
@@ -30,20 +31,20 @@ func parseListing(text string) (*listing, error) {
 			id := ChainID{table, name}
 			l.rules[id] = append(l.rules[id], rule)
 		case strings.HasPrefix(line, "# Table") && strings.Contains(line, "incompatible"):
-			// The table would look empty, and every attempt would add our jumps again.
-			return nil, fmt.Errorf("iptables cannot read rules that nft wrote (%s): move them to a table of their own", line[2:])
+			name, _, _ := strings.Cut(strings.TrimPrefix(line, "# Table `"), "'")
+			l.unreadable = append(l.unreadable, Table(strings.Clone(name)))
 		}
 	}
-	return l, nil
+	return l
 }
 
 // aroundOurChains returns our chains, the built-in ones, and those that jump to
 // ours. It shares no memory with the whole listing, which can be very large.
 func (l *listing) aroundOurChains() *listing {
-	part := &listing{rules: map[ChainID][]string{}}
+	part := &listing{rules: map[ChainID][]string{}, unreadable: l.unreadable}
 	for _, id := range l.order {
 		rules := l.rules[id]
-		if !IsOurs(id) && !isBuiltIn(id.Name) && !slices.ContainsFunc(rules, func(rule string) bool { return strings.Contains(rule, Prefix) }) {
+		if !IsOurs(id) && id.Name != MarkMasq && !isBuiltIn(id.Name) && !slices.ContainsFunc(rules, func(rule string) bool { return strings.Contains(rule, Prefix) }) {
 			continue
 		}
 		id = ChainID{Table(strings.Clone(string(id.Table))), strings.Clone(id.Name)}

@@ -3,10 +3,12 @@ package ipvs
 
 import (
 	"errors"
+	"io"
 	"net/netip"
 	"syscall"
 
 	mobyipvs "github.com/moby/ipvs"
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
@@ -86,6 +88,8 @@ type Kernel struct {
 // New returns the table of this network namespace. Call Load first: the
 // library looks for IPVS only once.
 func New() *Kernel {
+	// The library runs modprobe again and logs its failure, also where none is needed.
+	logrus.SetOutput(io.Discard)
 	return &Kernel{conn: &bounded.Conn[*mobyipvs.Handle]{
 		Open:  func() (*mobyipvs.Handle, error) { return mobyipvs.New("") },
 		Close: (*mobyipvs.Handle).Close,

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"math/bits"
 	"net/netip"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"time"
 
 	mobyipvs "github.com/moby/ipvs"
-	"github.com/sirupsen/logrus"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -24,8 +22,6 @@ import (
 // Load makes sure that the kernel has IPVS. If the module is not yet loaded,
 // its connection table is sized for this machine, which is possible only now.
 func Load() error {
-	// The library runs modprobe again and logs its failure, also where none is needed.
-	logrus.SetOutput(io.Discard)
 	if Present() {
 		return nil
 	}

@@ -87,18 +87,14 @@ func addCovered(held *dataplane.Holdings, kernel dataplane.Kernel, host Host, li
 }
 
 // Inheritance returns what to take over from kube-proxy, or nil if it has left
-// nothing. The function afterSwitch should see to it that Remove is called.
-func Inheritance(kernel dataplane.Kernel, host Host, afterSwitch func()) (*dataplane.Inheritance, error) {
+// nothing. The chains are those that exist. The function afterSwitch should see to it that Remove is called.
+func Inheritance(kernel dataplane.Kernel, host Host, chains []iptables.ChainID, afterSwitch func()) (*dataplane.Inheritance, error) {
 	held, err := Held(kernel, host)
 	if err != nil {
 		return nil, err
 	}
-	chains, err := kernel.Rules.Find(IsChain, IsShared)
-	if err != nil {
-		return nil, err
-	}
 	hasTable, err := HasTable(kernel.Family)
-	if err != nil || len(held.Sets)+len(chains) == 0 && !hasTable {
+	if err != nil || len(held.Sets) == 0 && !slices.ContainsFunc(chains, IsReplaced) && !hasTable {
 		return nil, err
 	}
 	inheritance := &dataplane.Inheritance{Frontends: held.Frontends, AfterSwitch: afterSwitch, BeforeSwitch: func() error {
@@ -116,7 +112,7 @@ func Inheritance(kernel dataplane.Kernel, host Host, afterSwitch func()) (*datap
 // Remove deletes kube-proxy's rules, and then its sets, which are the record of
 // an unfinished take-over. It leaves virtual servers and addresses.
 func Remove(family model.Family, rules iptables.Rules, sets ipset.Sets) error {
-	if err := errors.Join(DeleteTable(family), tolerateReferences(rules.Remove(IsChain, IsShared))); err != nil {
+	if err := errors.Join(DeleteTable(family), tolerateReferences(rules.Remove(IsReplaced, iptables.None))); err != nil {
 		return err
 	}
 	var failures []error

@@ -14,7 +14,7 @@ var (
 	chainNames = map[iptables.Table][]string{
 		iptables.Mangle: {"KUBE-PROXY-CANARY"},
 		iptables.NAT: {
-			"KUBE-SERVICES", "KUBE-POSTROUTING", "KUBE-MARK-MASQ", "KUBE-NODE-PORT", "KUBE-NODEPORTS", "KUBE-LOAD-BALANCER",
+			"KUBE-SERVICES", "KUBE-POSTROUTING", iptables.MarkMasq, "KUBE-NODE-PORT", "KUBE-NODEPORTS", "KUBE-LOAD-BALANCER",
 			"KUBE-PROXY-CANARY",
 		},
 		iptables.Filter: {
@@ -38,9 +38,11 @@ func IsChain(id iptables.ChainID) bool {
 	return slices.Contains(chainNames[id.Table], id.Name) || id.Table == iptables.NAT && perServiceChain.MatchString(id.Name)
 }
 
-// IsShared reports whether other programs may rely on a chain. The portmap
-// plugin can be told to jump to this one, and our rules honour its mark.
-func IsShared(id iptables.ChainID) bool { return id.Name == "KUBE-MARK-MASQ" }
+// IsShared reports whether other programs may rely on a chain.
+func IsShared(id iptables.ChainID) bool { return id.Name == iptables.MarkMasq }
+
+// IsReplaced reports whether a take-over removes a chain.
+func IsReplaced(id iptables.ChainID) bool { return IsChain(id) && !IsShared(id) }
 
 // closesOtherPorts matches the chains that would refuse an inside view on a spare port.
 func closesOtherPorts(id iptables.ChainID) bool {

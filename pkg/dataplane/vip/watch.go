@@ -3,6 +3,7 @@ package vip
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -37,16 +38,25 @@ type hostAddress struct {
 // watcher keeps the node's addresses from events alone, because a listing also
 // walks the thousands on the dummy interface.
 type watcher struct {
-	observer  Observer
-	conn      *bounded.Conn[*netlink.Handle]
-	events    *os.File
-	dummy     int
-	addresses map[hostAddress]struct{}
+	observer Observer
+	conn     *bounded.Conn[*netlink.Handle]
+	events   *os.File
+	dummy    int
+	// addresses gives the time at which each is forgotten, or zero while the node holds it.
+	addresses map[hostAddress]time.Time
+}
+
+// addressGrace outlasts a DHCP client or network manager that removes an
+// address to add it again. Deleting its NodePorts would end their connections.
+const addressGrace = 10 * time.Second
+
+func newWatcher(observer Observer) *watcher {
+	return &watcher{observer: observer, conn: bounded.Netlink(unix.NETLINK_ROUTE), addresses: map[hostAddress]time.Time{}}
 }
 
 // Watch reports the node's addresses before it returns, and then every change until ctx ends.
 func Watch(ctx context.Context, observer Observer) error {
-	w := &watcher{observer: observer, conn: bounded.Netlink(unix.NETLINK_ROUTE)}
+	w := newWatcher(observer)
 	if err := w.subscribe(); err != nil {
 		return fmt.Errorf("watching the node's addresses: %w", err)
 	}
@@ -102,19 +112,46 @@ func (w *watcher) list() (err error) {
 	if err != nil {
 		return err
 	}
-	w.addresses = map[hostAddress]struct{}{}
+	for address := range w.addresses {
+		w.depart(address)
+	}
 	for _, entry := range listed {
 		addr, _ := singleAddr(entry.IPNet)
 		if address := (hostAddress{entry.LinkIndex, addr}); w.servesNodePorts(address) {
-			w.addresses[address] = struct{}{}
+			w.addresses[address] = time.Time{}
 		}
 	}
 	return nil
 }
 
+func (w *watcher) depart(address hostAddress) {
+	if deadline, known := w.addresses[address]; known && deadline.IsZero() {
+		w.addresses[address] = time.Now().Add(addressGrace)
+	}
+}
+
+// expire forgets the addresses that have not come back, and sets the time to look again.
+func (w *watcher) expire() error {
+	var next time.Time
+	before := len(w.addresses)
+	for address, deadline := range w.addresses {
+		switch {
+		case deadline.IsZero():
+		case !deadline.After(time.Now()):
+			delete(w.addresses, address)
+		case next.IsZero() || deadline.Before(next):
+			next = deadline
+		}
+	}
+	if len(w.addresses) < before {
+		w.publish()
+	}
+	return w.events.SetReadDeadline(next)
+}
+
 // NodeAddresses returns, in order, the addresses that can serve NodePorts.
 func NodeAddresses() ([]netip.Addr, error) {
-	w := &watcher{conn: bounded.Netlink(unix.NETLINK_ROUTE)}
+	w := newWatcher(nil)
 	err := w.list()
 	return w.sorted(), err
 }
@@ -143,7 +180,13 @@ func (w *watcher) follow(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { _ = events.Close() })()
 	buffer := make([]byte, 64<<10)
 	for {
+		if err := w.expire(); err != nil {
+			return err
+		}
 		n, err := events.Read(buffer)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			continue
+		}
 		if err != nil {
 			return err
 		}
@@ -192,16 +235,20 @@ func (w *watcher) handleAddress(m *syscall.NetlinkMessage) {
 		addr, _ = netip.AddrFromSlice(attribute(m, unix.SizeofIfAddrmsg, unix.IFA_ADDRESS))
 	}
 	address := hostAddress{int(binary.NativeEndian.Uint32(m.Data[4:])), addr}
-	_, known := w.addresses[address]
+	deadline, known := w.addresses[address]
 	switch added := m.Header.Type == unix.RTM_NEWADDR; {
 	case !added && address.link == w.dummy:
 		w.observer.Lost(Local{Kind: Bound, Addr: addr})
-	case !added && known:
-		delete(w.addresses, address)
-		w.publish()
-	case added && !known && w.servesNodePorts(address):
-		w.addresses[address] = struct{}{}
-		w.publish()
+	case !added:
+		w.depart(address)
+	case w.servesNodePorts(address):
+		w.addresses[address] = time.Time{}
+		if !known {
+			w.publish()
+		} else if !deadline.IsZero() {
+			// Routes that had it as their source may have gone with it.
+			w.observer.Disturbed()
+		}
 	}
 }
 
