@@ -1,0 +1,244 @@
+//go:build lab
+
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
+)
+
+func overTCP(s *corev1.Service) { lab.Ports(lab.Port(lab.TCP, lab.ServicePort, lab.TargetPort))(s) }
+
+func internalCluster(s *corev1.Service) {
+	s.Spec.InternalTrafficPolicy = new(corev1.ServiceInternalTrafficPolicyCluster)
+}
+
+// connectAll opens a connection from a pod, the node and outside to each frontend on node A.
+func connectAll(t *testing.T, c *lab.Cluster, frontends lab.Frontends) (conns []*lab.Conn) {
+	t.Helper()
+	for _, path := range c.Paths(c.A, frontends) {
+		conns = append(conns, path.Client.Connect(t, path.To))
+	}
+	return conns
+}
+
+// allReach wants new connections from a pod, the node and outside to reach one pod alone.
+func allReach(c *lab.Cluster, frontends lab.Frontends, pod *lab.Host) []lab.Check {
+	return fromEverywhere(c, func(from lab.Check) lab.Check { return from.To(frontends).Reaches(pod).Probes(2) })
+}
+
+func realServerOf(pod *lab.Host, f lab.Frontend) netip.AddrPort {
+	return netip.AddrPortFrom(pod.Addrs[f.Family()], lab.TargetPort)
+}
+
+// listing returns those of the frontends that have the pod as a real server, at any weight.
+func listing(t *testing.T, n *lab.Node, frontends lab.Frontends, pod *lab.Host) lab.Frontends {
+	t.Helper()
+	table := n.VirtualServers(t)
+	return slices.DeleteFunc(slices.Clone(frontends), func(f lab.Frontend) bool {
+		_, listed := table[f].RealServers[realServerOf(pod, f)]
+		return !listed
+	})
+}
+
+func expectScheduler(t *testing.T, n *lab.Node, frontends lab.Frontends, scheduler string) {
+	t.Helper()
+	lab.Eventually(t, func() error {
+		table := n.VirtualServers(t)
+		for _, f := range frontends {
+			if got := table[f]; got.Scheduler != scheduler || len(got.RealServers) == 0 {
+				return fmt.Errorf("%s is %+v, want real servers and the scheduler %s", f, got, scheduler)
+			}
+		}
+		return nil
+	})
+}
+
+func TestDrainingAndComingBack(t *testing.T) {
+	t.Parallel()
+	for name, options := range map[string][]lab.Option{
+		"Plain":    {overTCP},
+		"Affinity": {overTCP, lab.Affinity(3600)},
+		"SCTP":     {lab.Ports(lab.Port(lab.SCTP, lab.ServicePort, lab.TargetPort))},
+		// Pods and the node are diverted to the ClusterIP, or to a spare port of it.
+		"ExternalLocal": {overTCP, lab.ExternalLocal},
+		"BothLocal":     {overTCP, lab.ExternalLocal, lab.InternalLocal},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := lab.Shared(t)
+			first, second := c.A.Pods[0], c.A.Pods[1]
+			svc := lab.CreateService(t, lab.Ready(first), append(options, lab.EveryFrontend)...)
+			frontends := every(svc, c.A)
+			c.A.Sync(t)
+
+			var conns []*lab.Conn
+			for _, step := range []struct {
+				endpoints []lab.Endpoint
+				serving   *lab.Host
+			}{
+				{[]lab.Endpoint{{Host: first, State: lab.StateTerminating}, {Host: second}}, second},
+				{lab.Ready(first), first},
+			} {
+				conns = append(conns, connectAll(t, c, frontends)...)
+				svc.SetEndpoints(t, step.endpoints...)
+				c.A.Sync(t)
+				lab.Verify(t, allReach(c, frontends, step.serving)...)
+				verifyEcho(t, conns, 100)
+			}
+
+			svc.SetEndpoints(t)
+			c.A.Sync(t)
+			lab.Verify(t, lab.From(c.A.Client).To(svc.ClusterIP()).IsRefused())
+			verifyEcho(t, conns, 100)
+		})
+	}
+}
+
+func TestDrainingUnderEveryScheduler(t *testing.T) {
+	t.Parallel()
+	c := lab.NewCluster(t, lab.ClusterOptions{})
+	leaves, stays := c.B.Pods[0], c.B.Pods[1]
+	for _, scheduler := range []string{"rr", "wrr", "lc", "wlc", "sed", "nq", "sh", "dh", "mh", "fo", "ovf", "lblc", "lblcr", "twos"} {
+		t.Run(scheduler, func(t *testing.T) {
+			svc := lab.CreateService(t, lab.Ready(leaves), overTCP, lab.LoadBalancer)
+			// Several addresses on both sides, so that some hash to the pod that leaves.
+			frontends := slices.Concat(svc.ClusterIP(), svc.LoadBalancerIP())
+			c.A.StartProxy(t, flags("--ipvs-scheduler="+scheduler))
+			c.A.Sync(t)
+			expectScheduler(t, c.A, frontends, scheduler)
+			conns := connectAll(t, c, frontends)
+
+			svc.SetEndpoints(t, lab.Ready(stays)...)
+			c.A.Sync(t)
+			lab.Verify(t, allReach(c, frontends, stays)...)
+			verifyEcho(t, conns, 100)
+		})
+	}
+}
+
+func TestReusedSourcePortLeavesADrainingEndpoint(t *testing.T) {
+	t.Parallel()
+	c := lab.Shared(t)
+	leaves, stays := c.B.Pods[0], c.B.Pods[1]
+	svc := lab.CreateService(t, lab.Ready(leaves), overTCP, lab.EveryFrontend)
+	c.A.Sync(t)
+	// These keep the real servers from being deleted, which would hide a fault.
+	others := connectAll(t, c, every(svc, c.A))
+	reused := connectAll(t, c, every(svc, c.A))
+	svc.SetEndpoints(t, lab.Ready(stays)...)
+	c.A.Sync(t)
+
+	var slowest time.Duration
+	for i, path := range c.Paths(c.A, every(svc, c.A)) {
+		reused[i].Abort(t)
+		started := time.Now()
+		conn, err := path.Client.Dial(path.To, lab.DialOptions{LocalPort: reused[i].LocalPort})
+		if err != nil {
+			t.Fatalf("%s from the same port: %v", path, err)
+		}
+		slowest = max(slowest, time.Since(started))
+		conn.Close()
+		if conn.Answer.Backend != stays.Name {
+			t.Errorf("%s from the same port: want %s, but %s", path, stays, conn.Answer)
+		}
+	}
+	t.Logf("the slowest connection from a reused port took %v", slowest)
+	verifyEcho(t, others, 100)
+}
+
+func TestConnectionsOutliveChangesOfPolicy(t *testing.T) {
+	t.Parallel()
+	c := lab.Shared(t)
+	local, remote := c.A.Pods[0], c.B.Pods[0]
+	both, localOnly := []lab.Party{local, remote}, []lab.Party{local}
+	svc := lab.CreateService(t, lab.Ready(local, remote), overTCP, lab.EveryFrontend)
+	c.A.Sync(t)
+
+	var conns []*lab.Conn
+	for _, step := range []struct {
+		change             lab.Option
+		internal, external []lab.Party
+	}{
+		{lab.ExternalLocal, both, localOnly},
+		{lab.InternalLocal, localOnly, localOnly},
+		// This deletes the spare port that the diverted connections came through.
+		{lab.ExternalCluster, localOnly, both},
+		{internalCluster, both, both},
+		{func(s *corev1.Service) { lab.ExternalLocal(s); lab.InternalLocal(s) }, localOnly, localOnly},
+	} {
+		// Each frontend has three clients, so two rounds give each client both pods.
+		conns = slices.Concat(conns, connectAll(t, c, every(svc, c.A)), connectAll(t, c, every(svc, c.A)))
+		svc.Update(t, step.change)
+		c.A.Sync(t)
+		lab.Verify(t,
+			lab.From(c.A.Client).To(svc.ClusterIP()).Reaches(step.internal...).Probes(2),
+			lab.From(c.Outside.Via(c.A)).To(external(svc, c.A)).Reaches(step.external...).Probes(2))
+		verifyEcho(t, conns, 100)
+	}
+
+	// The frontends now drop new connections, and must still pass the old ones.
+	svc.SetEndpoints(t, lab.Ready(remote)...)
+	c.A.Sync(t)
+	lab.Verify(t, lab.From(c.Outside.Via(c.A)).To(every(svc, c.A)).IsDropped())
+	verifyEcho(t, conns, 100)
+}
+
+// The three cases share one test so that their waits overlap.
+func TestDrainingEnds(t *testing.T) {
+	t.Parallel()
+	c := lab.Shared(t)
+	old, fresh := c.B.Pods[0], c.B.Pods[1]
+	closed := lab.CreateService(t, lab.Ready(old), overTCP)
+	vanished := lab.CreateService(t, lab.Ready(old), overTCP)
+	relabelled := lab.CreateService(t, lab.Ready(old), overTCP)
+	c.A.Sync(t)
+	conns := map[*lab.Service][]*lab.Conn{}
+	for _, svc := range []*lab.Service{closed, vanished, relabelled} {
+		conns[svc] = hold(t, c.A.Client, svc.ClusterIP())
+	}
+	vanished.SetEndpoints(t, lab.Endpoint{Host: old, State: lab.StateTerminating}, lab.Endpoint{Host: fresh})
+	c.A.Sync(t)
+
+	left := time.Now()
+	for _, svc := range []*lab.Service{relabelled, closed, vanished} {
+		svc.SetEndpoints(t, lab.Ready(fresh)...)
+	}
+	c.A.Sync(t)
+	verifyEcho(t, slices.Concat(slices.Collect(maps.Values(conns))...), 100)
+	awaitDeletion := func(svc *lab.Service) time.Duration {
+		for len(listing(t, c.A, svc.ClusterIP(), old)) > 0 {
+			if time.Since(left) > 75*time.Second+lab.Patience {
+				t.Fatalf("%s is still a real server of %s", old, svc.Name)
+			}
+			time.Sleep(time.Second)
+		}
+		return time.Since(left).Round(time.Second)
+	}
+
+	for _, conn := range conns[closed] {
+		conn.Abort(t)
+	}
+	t.Logf("a real server whose connections ended was deleted after %v", awaitDeletion(closed))
+
+	took := awaitDeletion(vanished)
+	t.Logf("a real server whose terminating endpoint left the API was deleted after %v", took)
+	if took < time.Minute {
+		t.Errorf("want it to drain for a minute, got %v", took)
+	}
+	for _, conn := range conns[vanished] {
+		if conn.Echo(1) == nil {
+			t.Errorf("a connection through %s outlived its real server", conn.Frontend)
+		}
+	}
+
+	// This endpoint was never terminating, so its pod may live on.
+	verifyEcho(t, conns[relabelled], 100)
+}

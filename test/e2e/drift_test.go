@@ -1,0 +1,241 @@
+//go:build lab
+
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
+)
+
+const (
+	repairsTotal = "ipvsproxy_repairs_total"
+	repairLogged = "Repaired a change by another program"
+	// steeringTable is the routing table that makes external addresses local.
+	steeringTable = "0x49505653"
+)
+
+// sumOfMetric adds up the series of a metric that have all the labels.
+func sumOfMetric(t *testing.T, n *lab.Node, name string, labels ...string) (sum float64) {
+	t.Helper()
+	response, err := n.GetLocal(metricsPort, "/metrics")
+	check(t, err)
+	found := false
+	for line := range strings.Lines(response.Body) {
+		if strings.HasPrefix(line, name+"{") && !slices.ContainsFunc(labels, func(label string) bool { return !strings.Contains(line, label) }) {
+			value, err := strconv.ParseFloat(strings.Fields(line)[1], 64)
+			check(t, err)
+			sum, found = sum+value, true
+		}
+	}
+	if !found {
+		t.Fatalf("no series %s%v", name, labels)
+	}
+	return sum
+}
+
+// awaitChecks waits until the proxy has looked for drift a few more times. Its
+// sync period must be a second.
+func awaitChecks(t *testing.T, n *lab.Node) {
+	t.Helper()
+	time.Sleep(3 * time.Second)
+	n.Sync(t)
+}
+
+// balancing describes the virtual servers of some frontends, without their connections.
+func balancing(t *testing.T, n *lab.Node, frontends lab.Frontends) (lines []string) {
+	t.Helper()
+	table := n.VirtualServers(t)
+	for _, f := range frontends {
+		for _, at := range slices.SortedFunc(maps.Keys(table[f].RealServers), netip.AddrPort.Compare) {
+			if weight := table[f].RealServers[at].Weight; weight > 0 {
+				lines = append(lines, fmt.Sprint(f, " ", table[f].Scheduler, " ", at, " ", weight))
+			}
+		}
+	}
+	return lines
+}
+
+func TestDriftIsRepairedLoggedAndCounted(t *testing.T) {
+	t.Parallel()
+	c := startOnA(t, flags("--ipvs-sync-period=1s"))
+	n, local, remote := c.A, c.A.Pods[0], c.B.Pods[0]
+	plain := lab.CreateService(t, lab.Ready(remote), overTCP, lab.LoadBalancer, lab.SourceRanges(c.Outside.Subnet.Strings()...))
+	diverted := lab.CreateService(t, lab.Ready(remote), overTCP, lab.LoadBalancer, lab.ExternalLocal)
+	n.Sync(t)
+	frontends := slices.Concat(every(plain, n), every(diverted, n))
+	wanted := balancing(t, n, frontends)
+	works := []lab.Check{
+		lab.From(n.Client).To(plain.ClusterIP(), diverted.LoadBalancerIP()).Reaches(remote).Showing(n.Client).Probes(2),
+		lab.From(c.Outside.Via(n)).To(external(plain, n)).Reaches(remote).Showing(n).Probes(1),
+	}
+	lab.Verify(t, works...)
+
+	v4, v6 := plain.ClusterIP()[lab.IPv4], plain.ClusterIP()[lab.IPv6]
+	balancer := plain.LoadBalancerIP()[lab.IPv4].Addr.Addr()
+	names := strings.NewReplacer(
+		"$IPTABLES", n.IptablesProgram(lab.IPv4, " --wait"), "$IP6TABLES", n.IptablesProgram(lab.IPv6, " --wait"),
+		"$SERVER4", v4.Addr.String(), "$SERVER6", v6.Addr.String(), "$CLUSTERIP", v4.Addr.Addr().String(),
+		"$REAL4", realServerOf(remote, v4).String(), "$REAL6", realServerOf(remote, v6).String(),
+		"$OTHER", realServerOf(local, v4).String(), "$BALANCER", balancer.String(), "$TABLE", steeringTable,
+		"$OUTSIDE", c.Outside.Subnet[lab.IPv4].String(), "$STRANGER", c.Stranger.Subnet[lab.IPv4].String())
+	for _, drift := range []struct{ name, kind, script string }{
+		{"VirtualServerDeleted", "virtual_server", "ipvsadm -D -t $SERVER6"},
+		{"SchedulerChanged", "virtual_server", "ipvsadm -E -t $SERVER4 -s lc"},
+		{"TableCleared", "virtual_server", "ipvsadm -C"},
+		{"RealServerDeleted", "real_server", "ipvsadm -d -t $SERVER6 -r $REAL6"},
+		{"RealServerAdded", "real_server", "ipvsadm -a -t $SERVER4 -r $OTHER -m"},
+		{"WeightChanged", "real_server", "ipvsadm -e -t $SERVER4 -r $REAL4 -m -w 0"},
+		{"ForwardingChanged", "real_server", "ipvsadm -e -t $SERVER4 -r $REAL4 -g -w 1"},
+		{"RuleInserted", "rules", "$IPTABLES -t raw -I IPVS-PROXY-PREROUTING -j RETURN"},
+		{"JumpsFlushed", "rules", "$IP6TABLES -t nat -F POSTROUTING"},
+		{"RulesFlushed", "rules", "$IPTABLES -t nat -F"},
+		{"SetsFlushed", "set", "ipset flush"},
+		{"SetEntryReplaced", "set", "printf '%s IPVS-PROXY-4-ALLOWED $BALANCER,tcp:80,%s\n' add $STRANGER del $OUTSIDE | ipset restore"},
+		{"AddressDeleted", "address", "ip address del $CLUSTERIP/32 dev kube-ipvs0"},
+		{"InterfaceDeleted", "address", "ip link del kube-ipvs0"},
+		{"RouteDeleted", "route", "ip route del local $BALANCER dev lo table $TABLE"},
+		{"IPRulesDeleted", "route", "ip -4 rule del table $TABLE; ip -6 rule del table $TABLE"},
+		{"SysctlChanged", "sysctl", "echo 0 >/proc/sys/net/ipv4/vs/conntrack"},
+	} {
+		// A node that stays damaged would fail all the rest.
+		if !t.Run(drift.name, func(t *testing.T) {
+			label := fmt.Sprintf("kind=%q", drift.kind)
+			logged := func() (count int) {
+				for line := range strings.Lines(n.Proxy().Log()) {
+					if strings.Contains(line, repairLogged) {
+						count++
+					}
+				}
+				return count
+			}
+			countedBefore, loggedBefore := sumOfMetric(t, n, repairsTotal, label), logged()
+			n.Run(t, "sh", "-fec", names.Replace(drift.script))
+			started := time.Now()
+			lab.Eventually(t, func() error {
+				if got := balancing(t, n, frontends); !slices.Equal(got, wanted) {
+					return fmt.Errorf("IPVS has %q, want %q", got, wanted)
+				}
+				if logged() == loggedBefore {
+					return fmt.Errorf("no repair is logged")
+				}
+				if sumOfMetric(t, n, repairsTotal, label) == countedBefore {
+					return fmt.Errorf("no repair with %s is counted", label)
+				}
+				return nil
+			})
+			lab.Expect(t, works...)
+			t.Logf("repaired within %v", time.Since(started).Round(time.Millisecond))
+		}) {
+			return
+		}
+	}
+	lab.Verify(t, lab.From(c.Stranger.Via(n)).To(plain.LoadBalancerIP()).IsDropped())
+}
+
+func TestNoRepairIsCountedWhenNobodyInterferes(t *testing.T) {
+	t.Parallel()
+	c := startOnA(t, flags("--ipvs-sync-period=1s"))
+	verifyNoRepair := func() {
+		t.Helper()
+		awaitChecks(t, c.A)
+		if count := sumOfMetric(t, c.A, repairsTotal); count != 0 || strings.Contains(c.A.Proxy().Log(), repairLogged) {
+			t.Fatalf("want no repair counted or logged, got %v counted", count)
+		}
+	}
+	services, frontends := servicesOfEveryPolicy(t, c)
+	lab.CreateService(t, nil, lab.EveryFrontend, lab.SourceRanges(c.Outside.Subnet.Strings()...))
+	c.A.Sync(t)
+	conns := hold(t, c.A.Client, frontends)
+	services[0].Update(t, lab.ExternalLocal, lab.Affinity(60))
+	services[1].SetEndpoints(t, lab.Ready(c.A.Pods[1])...)
+	services[2].Update(t, lab.ExternalCluster)
+	// Rules of its own are every program's right.
+	restore(t, c.A, "*filter", "-I FORWARD -p tcp --dport 23 -j LOG", "COMMIT")
+	verifyNoRepair()
+
+	c.A.Proxy().Restart(t)
+	c.A.Sync(t)
+	verifyEcho(t, conns, 100)
+	services[0].Delete(t)
+	verifyNoRepair()
+}
+
+func TestForeignVirtualServersAreNeverTouched(t *testing.T) {
+	t.Parallel()
+	c := lab.NewCluster(t, lab.ClusterOptions{})
+	theirs, ours := c.A.Pods[0], c.A.Pods[1]
+	excluded, floating := lab.NewExternalAddrs(), lab.NewExternalAddrs()
+	c.A.AddAddrs(t, "lo", excluded)
+	c.A.AddAddrs(t, "lo", floating)
+	foreign := slices.Concat(excluded.Port(lab.ServicePort).In(lab.IPv4), floating.Port(lab.ServicePort), c.A.Addrs.Port(lab.NewPort()).In(lab.IPv4)).Over(lab.TCP)
+	for _, f := range foreign {
+		addForeignServer(t, c.A, f.Addr, theirs)
+	}
+	conns := hold(t, c.Outside.Via(c.A), foreign)
+	recorder := c.A.RecordIPVSWrites(t)
+
+	proxy := c.A.StartProxy(t, flags("--ipvs-sync-period=1s", "--ipvs-exclude-cidrs="+excluded.Prefixes().String()))
+	// This Service asks for frontends that are taken, and is then deleted.
+	contender := lab.CreateService(t, lab.Ready(ours), overTCP, lab.ExternalIPs(floating))
+	awaitChecks(t, c.A)
+	lab.Verify(t, lab.From(c.A.Client).To(contender.ClusterIP()).Reaches(ours).Probes(1))
+	proxy.Restart(t)
+	c.A.Sync(t)
+	contender.Delete(t)
+	c.A.Sync(t)
+
+	for _, write := range recorder.Writes(t) {
+		// The kernel refuses to add what exists, so that attempt changes nothing.
+		if write.Command == "flush" || slices.Contains(foreign, write.Frontend) && write.Command != "add virtual server" {
+			t.Errorf("the proxy wrote to another program's server: %s %s", write.Command, write.Frontend)
+		}
+	}
+	lab.Verify(t, lab.From(c.Outside.Via(c.A)).To(foreign).Reaches(theirs).Probes(2))
+	verifyEcho(t, conns, 100)
+}
+
+func TestHangingIptablesShowsOnLivez(t *testing.T) {
+	t.Parallel()
+	c := lab.NewCluster(t, lab.ClusterOptions{})
+	// The stand-in blocks on a named pipe while that exists.
+	name := c.A.IptablesProgram(lab.IPv4, "-save")
+	program, err := exec.LookPath(name)
+	check(t, err)
+	standIn := lab.WriteFile(t, name, fmt.Sprintf("#!/bin/sh\n[ ! -p \"$0.hang\" ] || read line <\"$0.hang\"\nexec %s \"$@\"\n", program))
+	check(t, os.Chmod(standIn, 0o700))
+	c.A.StartProxy(t, lab.ProxyOptions{Flags: []string{"--ipvs-sync-period=1s"}, Env: []string{"PATH=" + filepath.Dir(standIn) + ":" + os.Getenv("PATH")}})
+	svc := lab.CreateService(t, lab.Ready(c.B.Pods[0]))
+	c.A.Sync(t)
+	expectStatus(t, c.A, "/livez", http.StatusOK)
+
+	check(t, unix.Mkfifo(standIn+".hang", 0o600))
+	// Any change to the rules makes the proxy list them.
+	c.A.Restore(t, lab.IPv4, "*filter", ":ANOTHER-PROGRAM - [0:0]", "COMMIT")
+	started := time.Now()
+	expectStatus(t, c.A, "/livez", http.StatusServiceUnavailable)
+	t.Logf("/livez failed after %v", time.Since(started).Round(time.Millisecond))
+	lab.Verify(t, lab.From(c.A.Client).To(svc.ClusterIP()).Reaches(c.B.Pods[0]).Probes(1))
+
+	pipe, err := os.OpenFile(standIn+".hang", os.O_RDWR, 0)
+	check(t, err)
+	defer pipe.Close()
+	check(t, os.Remove(pipe.Name()))
+	_, err = pipe.WriteString("go on\n")
+	check(t, err)
+	expectStatus(t, c.A, "/livez", http.StatusOK)
+	c.A.Sync(t)
+}

@@ -1,0 +1,52 @@
+//go:build lab
+
+package e2e
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
+)
+
+func TestSecondInstanceWaitsForTheFirst(t *testing.T) {
+	t.Parallel()
+	c := startOnA(t, lab.ProxyOptions{})
+	first := c.A.Proxy()
+	svc := lab.CreateService(t, lab.Ready(c.A.Pods[0], c.B.Pods[0]), overTCP, lab.EveryFrontend)
+	c.A.Sync(t)
+	load := lab.StartLoad(t, c.Paths(c.A, every(svc, c.A)), 1)
+
+	// The scheduler shows which of the two has written.
+	second := c.A.StartProxy(t, flags("--ipvs-scheduler=lc", "--bind-address-hard-fail"))
+	second.ExpectLog(t, "waiting for it to exit")
+	c.A.Sync(t)
+	expectScheduler(t, c.A, every(svc, c.A), "rr")
+	if strings.Contains(second.Log(), "Synced") {
+		t.Error("the second instance has synced beside the first")
+	}
+
+	first.Kill(t)
+	expectScheduler(t, c.A, every(svc, c.A), "lc")
+	expectStatus(t, c.A, "/livez", http.StatusOK)
+	load.VerifyNoLoss(t)
+}
+
+func TestCleanupBesideARunningProxyChangesNothing(t *testing.T) {
+	t.Parallel()
+	// The period is long, so that no repair can hide a removal.
+	c := startOnA(t, flags("--ipvs-sync-period=1h"))
+	svc := lab.CreateService(t, lab.Ready(c.B.Pods[0]), overTCP, lab.EveryFrontend)
+	c.A.Sync(t)
+	conns := connectAll(t, c, every(svc, c.A))
+
+	if output, status := cleanUp(t, c.A); status == 0 || !strings.Contains(output, "another ipvs-proxy is running") {
+		t.Errorf("want a failure that names the running proxy, got status %d and:\n%s", status, output)
+	}
+	verifyEcho(t, conns, 100)
+	lab.Verify(t, allReach(c, every(svc, c.A), c.B.Pods[0])...)
+	if count := sumOfMetric(t, c.A, repairsTotal); count != 0 {
+		t.Errorf("the running proxy had to repair %v objects", count)
+	}
+}

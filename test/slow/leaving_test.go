@@ -1,0 +1,106 @@
+//go:build lab
+
+package slow
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
+)
+
+var overTCP = lab.Ports(lab.Port(lab.TCP, lab.ServicePort, lab.TargetPort))
+
+func every(svc *lab.Service, n *lab.Node) lab.Frontends {
+	return slices.Concat(svc.ClusterIP(), svc.NodePort(n), svc.LoadBalancerIP())
+}
+
+func runCleanup(t *testing.T, n *lab.Node) {
+	t.Helper()
+	n.Run(t, lab.Ours.Program(), "--cleanup")
+}
+
+func TestCleanupRemovesKubeProxysLeftovers(t *testing.T) {
+	lab.ForEachKubeProxyMode(t, func(t *testing.T, c *lab.Cluster, mode lab.Implementation) {
+		bystanders := c.A.AddBystanders(t)
+		svc := lab.CreateService(t, lab.Ready(c.A.Pods[0]), overTCP, lab.LoadBalancer)
+		c.A.StartKubeProxy(t, mode).Stop(t)
+		lab.Verify(t, lab.From(c.A.Client).To(svc.ClusterIP()).Reaches(c.A.Pods[0]).Probes(1))
+
+		c.A.VerifyDryRun(t, map[lab.Implementation][]string{
+			lab.KubeProxyIPVS:     {"kube-ipvs0", "KUBE-CLUSTER-IP", "KUBE-6-CLUSTER-IP", svc.ClusterIP()[0].Addr.String()},
+			lab.KubeProxyIptables: {"KUBE-SERVICES", "KUBE-SEP-", "IPv6 chain"},
+			lab.KubeProxyNftables: {"IPv4 nftables table kube-proxy", "IPv6 nftables table kube-proxy"},
+		}[mode]...)
+		runCleanup(t, c.A)
+		runCleanup(t, c.A)
+		for _, line := range c.A.VerifyOnlyBystandersRemain(t, bystanders) {
+			if strings.Contains(line, "kube-ipvs0") || strings.HasPrefix(line, "virtual server") {
+				t.Errorf("kube-proxy has left %q", line)
+			}
+		}
+		lab.Verify(t, lab.From(c.A.Client).To(svc.ClusterIP()).IsDropped())
+	})
+}
+
+// survivors says which open connections outlive going back to kube-proxy.
+type survivors struct {
+	// balanced ones are carried by IPVS. diverted ones, from a pod or the node to
+	// an external frontend under the Local policy, are carried by conntrack alone.
+	balanced, diverted bool
+}
+
+func TestGoingBackWithoutCleanup(t *testing.T) {
+	lab.ForEachKubeProxyMode(t, func(t *testing.T, c *lab.Cluster, mode lab.Implementation) {
+		// kube-proxy's nftables mode clears the IPVS table when it starts.
+		goBack(t, c, mode, func() {}, survivors{balanced: mode != lab.KubeProxyNftables, diverted: true})
+	})
+}
+
+func TestGoingBackAfterCleanup(t *testing.T) {
+	lab.ForEachKubeProxyMode(t, func(t *testing.T, c *lab.Cluster, mode lab.Implementation) {
+		goBack(t, c, mode, func() { runCleanup(t, c.A) }, survivors{diverted: true})
+	})
+}
+
+// goBack pins down what the migration guide says about open connections.
+func goBack(t *testing.T, c *lab.Cluster, mode lab.Implementation, between func(), want survivors) {
+	n := c.A
+	proxy := n.StartProxy(t, lab.ProxyOptions{})
+	plain := lab.CreateService(t, lab.Ready(c.B.Pods[0]), overTCP, lab.LoadBalancer)
+	local := lab.CreateService(t, lab.Ready(n.Pods[0]), overTCP, lab.LoadBalancer, lab.ExternalLocal)
+	n.Sync(t)
+	frontends := slices.Concat(every(plain, n), every(local, n))
+	var conns []*lab.Conn
+	for _, path := range c.Paths(n, frontends) {
+		conns = append(conns, path.Client.Connect(t, path.To))
+	}
+	proxy.Stop(t)
+	between()
+
+	// Only kube-proxy knows of this change, so new connections show who serves them.
+	plain.SetEndpoints(t, lab.Endpoint{Host: c.B.Pods[0], State: lab.StateTerminating}, lab.Endpoint{Host: c.B.Pods[1]})
+	local.SetEndpoints(t, lab.Endpoint{Host: n.Pods[0], State: lab.StateTerminating}, lab.Endpoint{Host: n.Pods[1]})
+	n.StartKubeProxy(t, mode).Stop(t)
+
+	var wg sync.WaitGroup
+	for i, path := range c.Paths(n, frontends) {
+		survives := want.balanced
+		if path.Client.Node != nil && slices.Contains(every(local, n), path.To) && !slices.Contains(local.ClusterIP(), path.To) {
+			survives = want.diverted
+		}
+		wg.Go(func() {
+			if err := conns[i].Echo(100); (err == nil) != survives {
+				t.Errorf("%s: want it to survive: %v, got error %v", path, survives, err)
+			}
+		})
+	}
+	wg.Wait()
+	for _, client := range []*lab.Host{n.Client, n.Host, c.Outside.Via(n)} {
+		lab.Verify(t,
+			lab.From(client).To(every(plain, n)).Reaches(c.B.Pods[1]).Probes(2),
+			lab.From(client).To(every(local, n)).Reaches(n.Pods[1]).Probes(2))
+	}
+}
