@@ -23,9 +23,10 @@
 
 .PHONY: bench bench-table bench-chart
 
+# GOGC lets the API server take writes faster. It does not reach the guest.
 bench: ## Measure ipvs-proxy, kube-proxy's three modes and the floor (variables: test/bench.mk)
 	@timeout=$$(go run ./test/bench/report timeout) && \
-		LAB_TIMEOUT=$$timeout LAB_MEMORY=$${LAB_MEMORY:-6144} LAB_BESIDE_API=test/bench/host.sh hack/lab.sh run ./test/bench
+		GOGC=300 LAB_TIMEOUT=$$timeout LAB_MEMORY=$${LAB_MEMORY:-6144} LAB_BESIDE_API=test/bench/host.sh hack/lab.sh run ./test/bench
 
 bench-table: ## Print the table of the last benchmark, even of one that was cut off
 	@go run ./test/bench/report table

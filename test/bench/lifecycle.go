@@ -39,6 +39,7 @@ func (tr *trial) measureCold() bool {
 	if f.MoreThan {
 		return false
 	}
+	tr.coldTime = duration(f.Value)
 	tr.checkPeriods()
 	tr.profileHeap()
 	return true

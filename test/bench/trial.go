@@ -37,6 +37,7 @@ type trial struct {
 	deadline time.Time
 	// changeTime is what one change took. No wait is begun with less time left.
 	changeTime time.Duration
+	coldTime   time.Duration
 	lastWrite  time.Time
 	// extra are the Services that the trial added.
 	extra      []workload.Service
@@ -56,9 +57,9 @@ var steps = []step{
 	{results.Change, (*trial).measureChange, true},
 	{results.Large, (*trial).measureLarge, true},
 	{results.Handshake, (*trial).measureHandshake, true},
+	{results.Burst, (*trial).measureBurst, true},
 	{results.Traffic, (*trial).measureTraffic, true},
 	{results.Idle, (*trial).measureIdle, false},
-	{results.Burst, (*trial).measureBurst, true},
 	{results.New, (*trial).measureNew, true},
 	{results.Restart, (*trial).measureRestart, false},
 	{results.Sustained, (*trial).measureSustained, false},
@@ -110,8 +111,20 @@ func (tr *trial) run(t lab.T) {
 		return
 	}
 	for _, s := range tr.steps() {
+		reserve := tr.reserveDuring(s.row)
+		tr.deadline = tr.deadline.Add(-reserve)
 		s.measure(tr)
+		tr.deadline = tr.deadline.Add(reserve)
 	}
+}
+
+// reserveDuring keeps time for a peer's restart, which a target needs, from the rows that none needs.
+func (tr *trial) reserveDuring(row results.Row) time.Duration {
+	spare := row == results.Traffic || row == results.New || row == results.Idle && tr.proxy != results.IPVS
+	if !spare || !tr.proxy.IsPeer() || !tr.wants(results.Restart) {
+		return 0
+	}
+	return min(tr.coldTime, tr.WaitLimit.For(tr.proxy, tr.size))
 }
 
 func (tr *trial) buildNodes() {
