@@ -67,7 +67,8 @@ need_go_image() {
 build_image() {
 	say "building $1 for $2 from the Dockerfile"
 	go mod download
-	builder bud --layers --pull-never --tag "$1" --platform "linux/$2" \
+	# Debian 12's buildah does not set BUILDPLATFORM by itself.
+	builder bud --layers --pull-never --tag "$1" --platform "linux/$2" --build-arg BUILDPLATFORM=linux/amd64 \
 		--build-arg GO_IMAGE=localhost/lab/go --build-arg DEBIAN_IMAGE=localhost/lab/debian \
 		--build-arg "VERSION=${VERSION:-}" --volume "$(go env GOROOT):/usr/local/go:ro" \
 		--volume "$(go env GOMODCACHE):/go/modules:ro" --volume "$(go env GOCACHE):/go/cache" \

@@ -59,7 +59,7 @@ func (s *site) reset(t *testing.T) {
 const kubeadmConfig = `apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 localAPIEndpoint: {advertiseAddress: %s}
-nodeRegistration: {criSocket: "unix://%s"}
+nodeRegistration: {name: control-plane, criSocket: "unix://%s"}
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
@@ -102,11 +102,17 @@ func (s *site) imageSwap(t *testing.T) {
 		s.shell(t, `kubectl -n kube-system set image daemonset/kube-proxy kube-proxy="$IMAGE"`)
 		awaitRollout(t, "kube-proxy", ourImage)
 		s.expectTakenOver(t)
-
+	})
+	s.withoutLoss(t, func() {
+		s.shell(t, `kubectl -n kube-system set image daemonset/kube-proxy kube-proxy="$KUBE_PROXY_IMAGE"`)
+		awaitRollout(t, "kube-proxy", peerImage)
+		s.expectServing(t)
+	})
+	s.withoutLoss(t, func() {
 		s.shell(t, `sed "s|localhost/ipvs-proxy:dev|$IMAGE|" deploy/kubeadm/patch.yaml |
 			kubectl -n kube-system patch daemonset kube-proxy --patch-file /dev/stdin`)
 		awaitRollout(t, "kube-proxy", ourImage)
-		s.expectServing(t)
+		s.expectTakenOver(t)
 	})
 
 	s.shell(t, `sed "s|localhost/ipvs-proxy:dev|$IMAGE|; s|KUBE_PROXY_IMAGE|$KUBE_PROXY_IMAGE|" deploy/kubeadm/rollback.yaml |
@@ -138,6 +144,17 @@ func (s *site) canary(t *testing.T) {
 	s.shell(t, `kubectl label node "$NODE" ipvs-proxy/canary-`)
 	awaitRollout(t, "kube-proxy", peerImage)
 	s.expectServing(t)
+
+	// A second try, which ends in the main DaemonSet.
+	s.withoutLoss(t, func() {
+		s.shell(t, `kubectl label node "$NODE" ipvs-proxy/canary=true`)
+		awaitRollout(t, "ipvs-proxy-canary", ourImage)
+		s.shell(t, `kubectl -n kube-system set image daemonset/kube-proxy kube-proxy="$IMAGE"
+			kubectl label node "$NODE" ipvs-proxy/canary-
+			kubectl -n kube-system delete daemonset ipvs-proxy-canary`)
+		awaitRollout(t, "kube-proxy", ourImage)
+		s.expectTakenOver(t)
+	})
 }
 
 // applyExample edits a copy of deploy/example as its comments say, and applies it.

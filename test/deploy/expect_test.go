@@ -102,7 +102,7 @@ func (s *site) expectServing(t *testing.T) {
 // expectUntouched wants node A as it was before any proxy ran.
 func (s *site) expectUntouched(t *testing.T) {
 	t.Helper()
-	if diff := cmp.Diff(s.untouched, s.A.State(t)); diff != "" {
+	if diff := cmp.Diff(s.untouched, s.state(t)); diff != "" {
 		t.Fatalf("the node differs from one without a proxy:\n%s", diff)
 	}
 	lab.Verify(t, lab.From(s.Outside.Via(s.A)).To(s.service.NodePort(s.A).Over(lab.TCP)).IsRefused())

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -74,6 +75,8 @@ func newSite(t *testing.T) *site {
 	defer s.reportFailure(t)
 	s.service = lab.CreateService(t, lab.Ready(s.A.Pods[0], s.B.Pods[0]), lab.EveryFrontend)
 	check(t, unix.Mount("cgroup2", "/sys/fs/cgroup", "cgroup2", 0, ""))
+	// The guest has no udev to make this link, which the guide's commands use.
+	check(t, os.Symlink("/proc/self/fd/0", "/dev/stdin"))
 
 	s.start(t, "containerd", "--config", lab.WriteFile(t, "config.toml", containerdConfig)).ExpectLog(t, "successfully booted")
 	s.start(t, "kubelet", "--config", lab.WriteFile(t, "kubelet.yaml", kubeletConfig), "--kubeconfig", s.kubeconfig,
@@ -92,8 +95,14 @@ func newSite(t *testing.T) *site {
 		}
 		return nil
 	})
-	s.untouched = s.A.State(t)
+	s.untouched = s.state(t)
 	return s
+}
+
+// state leaves out the kubelet's KUBE-FIREWALL. kube-proxy's iptables mode adds
+// an IPv6 copy of it, which no cleanup may remove.
+func (s *site) state(t *testing.T) []string {
+	return slices.DeleteFunc(s.A.State(t), func(line string) bool { return strings.Contains(line, "KUBE-FIREWALL") })
 }
 
 // start runs a program on node A. The pods inherit its network namespace.
@@ -123,7 +132,7 @@ func (s *site) reportFailure(t *testing.T) {
 		return
 	}
 	for name, daemon := range s.daemons {
-		t.Logf("--- %s\n%s", name, lastLines(daemon.Log(), 15))
+		t.Logf("--- %s\n%s", name, lastLines(daemon.Log(), 8))
 	}
 	logs, _ := filepath.Glob(podLogs + "/*/*/*.log")
 	for _, path := range logs {
@@ -158,5 +167,7 @@ func await(t *testing.T, what string, condition func() error) {
 		}
 		time.Sleep(500 * time.Millisecond)
 	}
-	t.Logf("waited %.1fs for %s", time.Since(start).Seconds(), what)
+	if waited := time.Since(start); waited > time.Second {
+		t.Logf("waited %.0fs for %s", waited.Seconds(), what)
+	}
 }
