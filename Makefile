@@ -11,6 +11,7 @@ LAB_PACKAGES = ./test/kernel/... ./test/e2e
 # Pairs of kernel and iptables backend; MATRIX=all takes the four of them.
 MATRIX ?= 6.12+nft 6.1+legacy
 pairs = $(patsubst all,6.12+nft 6.12+legacy 6.1+nft 6.1+legacy,$(MATRIX))
+long = LAB_LONG=1 LAB_TIMEOUT=$${LAB_TIMEOUT:-3600}
 
 .DEFAULT_GOAL := help
 .PHONY: help build demo shell test test-unit test-race test-e2e test-matrix test-peer lint clean
@@ -41,7 +42,7 @@ test-e2e: ## Run the end-to-end tests
 
 test-matrix: ## Run the lab's tests on both kernels and iptables backends (MATRIX=all: every pair)
 	@set -e; for pair in $(pairs); do \
-		LAB_KERNEL=$${pair%+*} LAB_IPTABLES=$${pair#*+} hack/lab.sh test $(TESTFLAGS) $(LAB_PACKAGES); \
+		$(long) LAB_KERNEL=$${pair%+*} LAB_IPTABLES=$${pair#*+} hack/lab.sh test $(TESTFLAGS) $(LAB_PACKAGES); \
 	done
 
 test-peer: ## Check the routing table against kube-proxy's nftables mode

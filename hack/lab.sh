@@ -14,6 +14,7 @@ Environment (every LAB_ variable is also passed into the guest):
   LAB_IPTABLES  nft (default) or legacy
   LAB_PROXY     ipvs-proxy (default), kube-proxy-ipvs, kube-proxy-iptables
                 or kube-proxy-nftables
+  LAB_LONG      1 to include the tests with the build tag long
   LAB_KVM       1 to use KVM in place of emulation
   LAB_MEMORY    the guest's memory in MiB (default 3072)
   LAB_TIMEOUT   the guest's time limit in seconds (default 900; shell: 14400)
@@ -79,7 +80,8 @@ need_cluster() {
 }
 
 plan_tests() {
-	local patterns=() flags=(-test.parallel=6 "-test.timeout=$((LAB_TIMEOUT * 95 / 100))s")
+	# Every proxy programs every test's Services, so more tests at once are slower.
+	local patterns=() flags=(-test.parallel=3 "-test.timeout=$((LAB_TIMEOUT * 95 / 100))s")
 	while (($#)); do
 		case $1 in
 		-v | -failfast) flags+=("-test.${1#-}") ;;
@@ -95,13 +97,14 @@ plan_tests() {
 	done
 	((${#patterns[@]})) || usage
 
-	local packages package dir binary
-	packages=$(go list -tags lab -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{.Dir}}{{end}}' "${patterns[@]}")
+	local packages package dir binary tags=lab
+	[[ ${LAB_LONG:-} != 1 ]] || tags+=,long
+	packages=$(go list -tags "$tags" -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{.Dir}}{{end}}' "${patterns[@]}")
 	[[ -n $packages ]] || die "no tests in ${patterns[*]}"
 	while read -r package dir; do
 		say "building the tests of ${dir#"$repo"/}"
 		binary=$run/bin/$(tr / - <<<"${dir#"$repo"/}").test
-		go test -c -vet=off -tags lab -ldflags=-w -o "$binary" "$package"
+		go test -c -vet=off -tags "$tags" -ldflags=-w -o "$binary" "$package"
 		if [[ $dir/ == "$repo"/test/kernel/* ]]; then
 			job run_test "$package" "$dir" in_fresh_namespace "$binary" "${flags[@]}"
 		else

@@ -1,10 +1,9 @@
-//go:build lab
+//go:build lab && long
 
 package e2e
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/http"
 	"os"
@@ -19,18 +18,6 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
 )
-
-const healthPort, metricsPort = 10256, 10249
-
-func expectStatus(t *testing.T, n *lab.Node, path string, status int) {
-	t.Helper()
-	lab.Eventually(t, func() error {
-		if response, err := n.GetLocal(healthPort, path); err != nil || response.Status != status {
-			return fmt.Errorf("%s on %s: want %d, got %d %s, %v", path, n, status, response.Status, response.Body, err)
-		}
-		return nil
-	})
-}
 
 func TestAPIServerGoesAndReturnsWithExpiredWatches(t *testing.T) {
 	c := lab.NewCluster(t, lab.ClusterOptions{})

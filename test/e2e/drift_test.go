@@ -28,6 +28,18 @@ const (
 	steeringTable = "0x49505653"
 )
 
+const healthPort, metricsPort = 10256, 10249
+
+func expectStatus(t *testing.T, n *lab.Node, path string, status int) {
+	t.Helper()
+	lab.Eventually(t, func() error {
+		if response, err := n.GetLocal(healthPort, path); err != nil || response.Status != status {
+			return fmt.Errorf("%s on %s: want %d, got %d %s, %v", path, n, status, response.Status, response.Body, err)
+		}
+		return nil
+	})
+}
+
 // sumOfMetric adds up the series of a metric that have all the labels.
 func sumOfMetric(t *testing.T, n *lab.Node, name string, labels ...string) (sum float64) {
 	t.Helper()

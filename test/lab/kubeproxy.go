@@ -64,6 +64,11 @@ var (
 	kubeProxy = regexp.MustCompile(`KUBE-|kube-proxy`)
 )
 
+// isKubeProxys leaves out KUBE-MARK-MASQ, which our proxy keeps for the portmap plugin.
+func isKubeProxys(line string) bool {
+	return kubeProxy.MatchString(line) && !bystander.MatchString(line) && !strings.Contains(line, "KUBE-MARK-MASQ")
+}
+
 // stateWithTables is State and the names of the nftables tables that iptables does not make.
 func (n *Node) stateWithTables(t T) []string {
 	t.Helper()
@@ -89,7 +94,7 @@ func (n *Node) VerifyOnlyBystandersRemain(t T, bystanders []string) (state []str
 		}
 	}
 	for _, line := range rest {
-		if kubeProxy.MatchString(line) && !bystander.MatchString(line) {
+		if isKubeProxys(line) {
 			t.Errorf("kube-proxy has left %q", line)
 		}
 	}
@@ -119,7 +124,7 @@ func (n *Node) ExpectKubeProxyGone(t T) {
 	t.Helper()
 	Eventually(t, func() error {
 		for _, line := range n.stateWithTables(t) {
-			if kubeProxy.MatchString(line) && !bystander.MatchString(line) {
+			if isKubeProxys(line) {
 				return fmt.Errorf("kube-proxy has left %q", line)
 			}
 		}

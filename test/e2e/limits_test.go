@@ -1,8 +1,6 @@
-//go:build lab
+//go:build lab && long
 
-// Package slow has the end-to-end tests that take too long for every change:
-// very large Services, and going back to kube-proxy. Run it with make test-slow.
-package slow
+package e2e
 
 import (
 	"fmt"
@@ -17,7 +15,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
 )
 
-func TestMain(m *testing.M) { lab.Main(m) }
+// These tests are not parallel: every other test's proxy would have to write their Services too.
 
 // nthAddress counts in 10.b.0.0/16.
 func nthAddress(b byte, n int) netip.Addr {

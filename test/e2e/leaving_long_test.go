@@ -1,6 +1,6 @@
-//go:build lab
+//go:build lab && long
 
-package slow
+package e2e
 
 import (
 	"slices"
@@ -10,17 +10,6 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
 )
-
-var overTCP = lab.Ports(lab.Port(lab.TCP, lab.ServicePort, lab.TargetPort))
-
-func every(svc *lab.Service, n *lab.Node) lab.Frontends {
-	return slices.Concat(svc.ClusterIP(), svc.NodePort(n), svc.LoadBalancerIP())
-}
-
-func runCleanup(t *testing.T, n *lab.Node) {
-	t.Helper()
-	n.Run(t, lab.Ours.Program(), "--cleanup")
-}
 
 func TestCleanupRemovesKubeProxysLeftovers(t *testing.T) {
 	lab.ForEachKubeProxyMode(t, func(t *testing.T, c *lab.Cluster, mode lab.Implementation) {
@@ -37,7 +26,7 @@ func TestCleanupRemovesKubeProxysLeftovers(t *testing.T) {
 		runCleanup(t, c.A)
 		runCleanup(t, c.A)
 		for _, line := range c.A.VerifyOnlyBystandersRemain(t, bystanders) {
-			if strings.Contains(line, "kube-ipvs0") || strings.HasPrefix(line, "virtual server") {
+			if strings.Contains(line, "kube-ipvs0") || strings.Contains(line, "KUBE-MARK-MASQ") || strings.HasPrefix(line, "virtual server") {
 				t.Errorf("kube-proxy has left %q", line)
 			}
 		}
@@ -73,10 +62,7 @@ func goBack(t *testing.T, c *lab.Cluster, mode lab.Implementation, between func(
 	local := lab.CreateService(t, lab.Ready(n.Pods[0]), overTCP, lab.LoadBalancer, lab.ExternalLocal)
 	n.Sync(t)
 	frontends := slices.Concat(every(plain, n), every(local, n))
-	var conns []*lab.Conn
-	for _, path := range c.Paths(n, frontends) {
-		conns = append(conns, path.Client.Connect(t, path.To))
-	}
+	conns := connectAll(t, c, frontends)
 	proxy.Stop(t)
 	between()
 
@@ -88,7 +74,7 @@ func goBack(t *testing.T, c *lab.Cluster, mode lab.Implementation, between func(
 	var wg sync.WaitGroup
 	for i, path := range c.Paths(n, frontends) {
 		survives := want.balanced
-		if path.Client.Node != nil && slices.Contains(every(local, n), path.To) && !slices.Contains(local.ClusterIP(), path.To) {
+		if path.Client.Node != nil && slices.Contains(external(local, n), path.To) {
 			survives = want.diverted
 		}
 		wg.Go(func() {
@@ -98,9 +84,5 @@ func goBack(t *testing.T, c *lab.Cluster, mode lab.Implementation, between func(
 		})
 	}
 	wg.Wait()
-	for _, client := range []*lab.Host{n.Client, n.Host, c.Outside.Via(n)} {
-		lab.Verify(t,
-			lab.From(client).To(every(plain, n)).Reaches(c.B.Pods[1]).Probes(2),
-			lab.From(client).To(every(local, n)).Reaches(n.Pods[1]).Probes(2))
-	}
+	lab.Verify(t, slices.Concat(allReach(c, every(plain, n), c.B.Pods[1]), allReach(c, every(local, n), n.Pods[1]))...)
 }
