@@ -100,16 +100,12 @@ func (r *rollout) replace(t lab.T, index int) {
 // the nodes have stopped choosing it, as with a long enough preStop hook: no
 // proxy can follow the API while one of the two is down.
 func (r *rollout) retire(t lab.T) {
-	tables := map[*lab.Node]map[lab.Frontend]lab.VirtualServer{}
-	for _, n := range r.cluster.Nodes() {
-		tables[n] = n.VirtualServers(t)
-	}
 	for _, s := range r.services {
 		for _, p := range slices.Clone(s.pods) {
 			switch {
 			case p.state != lab.StateTerminating || p.stubborn:
 			case p.bypassed.IsZero():
-				if r.isBypassed(tables, s, p) {
+				if r.isBypassed(t, s, p) {
 					p.bypassed = time.Now()
 				}
 			case !p.closing && time.Since(p.bypassed) > drainTime:
@@ -128,11 +124,11 @@ func (r *rollout) retire(t lab.T) {
 }
 
 // isBypassed looks for older pods too: a node that lags may not have heard of this one yet.
-func (r *rollout) isBypassed(tables map[*lab.Node]map[lab.Frontend]lab.VirtualServer, s *service, p *pod) bool {
-	for n, table := range tables {
+func (r *rollout) isBypassed(t lab.T, s *service, p *pod) bool {
+	for _, n := range r.cluster.Nodes() {
 		for _, f := range s.frontends(n) {
 			serving := false
-			for at, server := range table[f].RealServers {
+			for at, server := range n.LookUpServer(t, f).RealServers {
 				if server.Weight > 0 && r.births[at.Addr()] <= r.births[p.Addrs[lab.IPv4]] {
 					return false
 				}

@@ -14,9 +14,8 @@ import (
 // listing returns those of the frontends that have the pod as a real server, at any weight.
 func listing(t *testing.T, n *lab.Node, frontends lab.Frontends, pod *lab.Host) lab.Frontends {
 	t.Helper()
-	table := n.VirtualServers(t)
 	return slices.DeleteFunc(slices.Clone(frontends), func(f lab.Frontend) bool {
-		_, listed := table[f].RealServers[realServerOf(pod, f)]
+		_, listed := n.LookUpServer(t, f).RealServers[realServerOf(pod, f)]
 		return !listed
 	})
 }

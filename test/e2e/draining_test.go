@@ -41,9 +41,8 @@ func realServerOf(pod *lab.Host, f lab.Frontend) netip.AddrPort {
 func expectScheduler(t *testing.T, n *lab.Node, frontends lab.Frontends, scheduler string) {
 	t.Helper()
 	lab.Eventually(t, func() error {
-		table := n.VirtualServers(t)
 		for _, f := range frontends {
-			if got := table[f]; got.Scheduler != scheduler || len(got.RealServers) == 0 {
+			if got := n.LookUpServer(t, f); got.Scheduler != scheduler || len(got.RealServers) == 0 {
 				return fmt.Errorf("%s is %+v, want real servers and the scheduler %s", f, got, scheduler)
 			}
 		}

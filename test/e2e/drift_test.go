@@ -70,11 +70,11 @@ func awaitChecks(t *testing.T, n *lab.Node) {
 // balancing describes the virtual servers of some frontends, without their connections.
 func balancing(t *testing.T, n *lab.Node, frontends lab.Frontends) (lines []string) {
 	t.Helper()
-	table := n.VirtualServers(t)
 	for _, f := range frontends {
-		for _, at := range slices.SortedFunc(maps.Keys(table[f].RealServers), netip.AddrPort.Compare) {
-			if weight := table[f].RealServers[at].Weight; weight > 0 {
-				lines = append(lines, fmt.Sprint(f, " ", table[f].Scheduler, " ", at, " ", weight))
+		server := n.LookUpServer(t, f)
+		for _, at := range slices.SortedFunc(maps.Keys(server.RealServers), netip.AddrPort.Compare) {
+			if weight := server.RealServers[at].Weight; weight > 0 {
+				lines = append(lines, fmt.Sprint(f, " ", server.Scheduler, " ", at, " ", weight))
 			}
 		}
 	}

@@ -83,7 +83,7 @@ func TestServiceWith5000Endpoints(t *testing.T) {
 	}
 	verifyServers := func(wantServing int) {
 		t.Helper()
-		serving, servers := 0, c.A.VirtualServers(t)[frontend].RealServers
+		serving, servers := 0, c.A.LookUpServer(t, frontend).RealServers
 		for at, server := range servers {
 			if server.ActiveConnections != 1 {
 				t.Fatalf("%s has %d connections, want 1", at, server.ActiveConnections)

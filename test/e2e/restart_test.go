@@ -51,9 +51,8 @@ func expectNoTrace(t *testing.T, n *lab.Node, svc *lab.Service) {
 				}
 			}
 		}
-		table := n.VirtualServers(t)
 		for _, f := range every(svc, n) {
-			if _, found := table[f]; found {
+			if n.LookUpServer(t, f).Scheduler != "" {
 				return fmt.Errorf("the deleted Service still has the virtual server %s", f)
 			}
 		}

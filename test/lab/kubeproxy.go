@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/google/go-cmp/cmp"
 )
 
 // ForEachKubeProxyMode gives each mode a subtest and a cluster. The caller must
@@ -114,8 +116,8 @@ func (n *Node) VerifyDryRun(t T, words ...string) {
 	if bystander.MatchString(output) {
 		t.Errorf("--dry-run lists another program's %s", bystander.FindString(output))
 	}
-	if !slices.Equal(before, n.stateWithTables(t)) {
-		t.Errorf("--dry-run has changed the kernel")
+	if diff := cmp.Diff(before, n.stateWithTables(t)); diff != "" {
+		t.Errorf("--dry-run has changed the kernel (-before +after):\n%s", diff)
 	}
 }
 
