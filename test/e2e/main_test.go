@@ -5,7 +5,10 @@
 package e2e
 
 import (
+	"errors"
+	"fmt"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
@@ -65,11 +68,17 @@ func hold(t *testing.T, client *lab.Host, frontends lab.Frontends) (conns []*lab
 // verifyEcho wants each connection to carry size bytes both ways.
 func verifyEcho(t *testing.T, conns []*lab.Conn, size int) {
 	t.Helper()
-	for _, conn := range conns {
-		if err := conn.Echo(size); err != nil {
-			t.Fatalf("%d bytes through %s: %v", size, conn.Frontend, err)
-		}
+	problems := make([]error, len(conns))
+	var wg sync.WaitGroup
+	for i, conn := range conns {
+		wg.Go(func() {
+			if err := conn.Echo(size); err != nil {
+				problems[i] = fmt.Errorf("%d bytes through %s: %w", size, conn.Frontend, err)
+			}
+		})
 	}
+	wg.Wait()
+	check(t, errors.Join(problems...))
 }
 
 func check(t *testing.T, err error) {

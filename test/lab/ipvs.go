@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -31,6 +32,22 @@ type RealServer struct {
 // VirtualServers reads the node's IPVS table from /proc, and so shares no code
 // with the daemon. Firewall-mark servers are left out.
 func (n *Node) VirtualServers(t T) map[Frontend]VirtualServer {
+	t.Helper()
+	// The kernel lists a page at a time, and skips entries when others go
+	// meanwhile. Two listings that agree have skipped none.
+	table := n.listVirtualServers(t)
+	Eventually(t, func() error {
+		previous := table
+		table = n.listVirtualServers(t)
+		if !maps.EqualFunc(previous, table, func(a, b VirtualServer) bool { return len(a.RealServers) == len(b.RealServers) }) {
+			return fmt.Errorf("the IPVS table of %s keeps changing", n)
+		}
+		return nil
+	})
+	return table
+}
+
+func (n *Node) listVirtualServers(t T) map[Frontend]VirtualServer {
 	t.Helper()
 	var content []byte
 	err := n.Do(func() (err error) {
