@@ -150,8 +150,8 @@ func (s *site) canary(t *testing.T) {
 		s.shell(t, `kubectl label node "$NODE" ipvs-proxy/canary=true`)
 		awaitRollout(t, "ipvs-proxy-canary", ourImage)
 		s.shell(t, `kubectl -n kube-system set image daemonset/kube-proxy kube-proxy="$IMAGE"
-			kubectl label node "$NODE" ipvs-proxy/canary-
-			kubectl -n kube-system delete daemonset ipvs-proxy-canary`)
+			kubectl -n kube-system delete daemonset ipvs-proxy-canary --cascade=foreground
+			kubectl label node "$NODE" ipvs-proxy/canary-`)
 		awaitRollout(t, "kube-proxy", ourImage)
 		s.expectTakenOver(t)
 	})
