@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -48,8 +47,6 @@ func Run(ctx context.Context, cfg *config.Config, flags *pflag.FlagSet, out io.W
 		return err
 	}
 	defer klog.Flush()
-	// The netlink library logs there each attribute that it does not know.
-	log.SetOutput(io.Discard)
 	switch {
 	case cfg.WriteConfigTo != "":
 		return cfg.WriteFile(cfg.WriteConfigTo)

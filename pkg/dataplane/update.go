@@ -109,7 +109,13 @@ func (d *Dataplane) growServer(u *update, srv *server) (leaving []ipvs.RealServe
 	if err != nil {
 		return nil, err
 	}
-	return leaving, d.writeReals(u, vs, missing, altered)
+	err = d.writeReals(u, vs, missing, altered)
+	if exists && vs.Protocol == model.UDP {
+		for _, real := range missing {
+			d.kernel.Flows.Admit(frontendAt(real.Addr, vs.Protocol))
+		}
+	}
+	return leaving, err
 }
 
 // writeReals goes on past a real server that the kernel refuses, unless none is left to serve.

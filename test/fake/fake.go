@@ -105,6 +105,8 @@ type flows struct{ *Kernel }
 
 func (k flows) Clean(frontend model.Frontend, live []netip.AddrPort) { k.Cleaned[frontend] = live }
 
+func (flows) Admit(model.Frontend) {}
+
 // String lists all the state in a fixed order, one object a line.
 func (k *Kernel) String() string {
 	var lines []string

@@ -107,8 +107,14 @@ func TestCleanerDeletesOnlyFlowsToDeadRealServers(t *testing.T) {
 			}), nil)
 		}
 		deleted := make(chan int, 1)
-		conntrack.NewCleaner(t.Context(), k.Family, func(n int, _ time.Duration) { deleted <- n }).Clean(frontend, []netip.AddrPort{live})
-		want(t, "deleted", <-deleted, 3)
+		cleaner := conntrack.NewCleaner(t.Context(), k.Family, func(n int, _ time.Duration) { deleted <- n })
+		// Of the flows that this "real server" began, only the one that nothing translated is a stray reply's.
+		for _, port := range []uint16{firstPort, firstPort + 3} {
+			cleaner.Admit(model.Frontend{Addr: k.addr(9), Port: port, Protocol: model.UDP})
+			want(t, "deleted", <-deleted, int(port-firstPort)/3)
+		}
+		cleaner.Clean(frontend, []netip.AddrPort{live})
+		want(t, "deleted", <-deleted, 2)
 		var left []uint16
 		for _, flow := range must(netlink.ConntrackTableList(netlink.ConntrackTable, family))(t) {
 			if flow.Forward.DstIP.Equal(frontend.Addr.AsSlice()) {

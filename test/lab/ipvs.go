@@ -3,17 +3,12 @@
 package lab
 
 import (
-	"encoding/binary"
-	"encoding/hex"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,12 +24,10 @@ type RealServer struct {
 	Weight, ActiveConnections int
 }
 
-// VirtualServers reads the node's IPVS table from /proc, and so shares no code
-// with the daemon. Firewall-mark servers are left out.
+// VirtualServers reads the node's IPVS table. Firewall-mark servers are left out.
 func (n *Node) VirtualServers(t T) map[Frontend]VirtualServer {
 	t.Helper()
-	// The kernel lists a page at a time, and skips entries when others go
-	// meanwhile. Two listings that agree have skipped none.
+	// A listing skips entries when any namespace's table changes meanwhile, so two must agree.
 	table := n.listVirtualServers(t)
 	Eventually(t, func() error {
 		previous := table
@@ -49,45 +42,7 @@ func (n *Node) VirtualServers(t T) map[Frontend]VirtualServer {
 
 func (n *Node) listVirtualServers(t T) map[Frontend]VirtualServer {
 	t.Helper()
-	var content []byte
-	err := n.Do(func() (err error) {
-		content, err = os.ReadFile("/proc/thread-self/net/ip_vs")
-		return err
-	})
-	if !errors.Is(err, fs.ErrNotExist) {
-		must(t, err, "reading the IPVS table")
-	}
-
-	table := map[Frontend]VirtualServer{}
-	var current VirtualServer
-	for line := range strings.Lines(string(content)) {
-		fields := strings.Fields(line)
-		at, ok := parseProcAddr(fields[1])
-		switch {
-		case !ok:
-			current = VirtualServer{}
-		case fields[0] != "->":
-			current = VirtualServer{fields[2], map[netip.AddrPort]RealServer{}}
-			table[Frontend{at, Protocol(fields[0])}] = current
-		case current.RealServers != nil:
-			var server RealServer
-			_, err := fmt.Sscan(fields[3]+" "+fields[4], &server.Weight, &server.ActiveConnections)
-			must(t, err, "reading a real server")
-			current.RealServers[at] = server
-		}
-	}
-	return table
-}
-
-// parseProcAddr reads 0A600001:0050 or [fd00:0096:...:0001]:0050.
-func parseProcAddr(text string) (netip.AddrPort, bool) {
-	digits := strings.NewReplacer("[", "", "]", "", ":", "").Replace(text)
-	raw, err := hex.DecodeString(digits)
-	if err != nil || len(raw) < 2 {
-		return netip.AddrPort{}, false
-	}
-	addr, ok := netip.AddrFromSlice(raw[:len(raw)-2])
-	return netip.AddrPortFrom(addr, binary.BigEndian.Uint16(raw[len(raw)-2:])), ok
+	return n.readIPVS(t, unix.NLM_F_DUMP, nil)
 }
 
 // RemoveIPVS leaves the guest's kernel without IPVS until the test ends. It

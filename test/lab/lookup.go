@@ -3,41 +3,123 @@
 package lab
 
 import (
+	"encoding/binary"
 	"errors"
 	"net/netip"
+	"os"
 
-	"github.com/moby/ipvs"
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
-// LookUpServer asks the kernel for one virtual server; the zero value means
-// none. Unlike the listing in /proc, it is not disturbed by other nodes' tables.
-func (n *Node) LookUpServer(t T, f Frontend) (server VirtualServer) {
+// IPVS is read over netlink, with no code of the daemon's. The listing in /proc
+// skips entries once other namespaces have some, and moby/ipvs does not survive
+// the tests that unload the module. The numbers are from linux/ip_vs.h.
+const (
+	cmdGetService, cmdGetDest                       = 4, 8
+	attrService                                     = 1
+	svcFamily, svcProtocol, svcAddr, svcPort, sched = 1, 2, 3, 4, 6
+	destAddr, destPort, destWeight, destActive      = 1, 2, 4, 7
+)
+
+var ipProtocols = map[Protocol]uint16{TCP: unix.IPPROTO_TCP, UDP: unix.IPPROTO_UDP, SCTP: unix.IPPROTO_SCTP}
+
+// LookUpServer asks the kernel for one virtual server; the zero value means none.
+func (n *Node) LookUpServer(t T, f Frontend) VirtualServer {
 	t.Helper()
-	key := &ipvs.Service{
-		AddressFamily: uint16(f.Family().domain()), Address: f.Addr.Addr().AsSlice(), Port: f.Addr.Port(),
-		Protocol: map[Protocol]uint16{TCP: unix.IPPROTO_TCP, UDP: unix.IPPROTO_UDP, SCTP: unix.IPPROTO_SCTP}[f.Protocol],
+	return n.readIPVS(t, 0, serviceKey(f))[f]
+}
+
+func serviceKey(f Frontend) *nl.RtAttr {
+	key := nl.NewRtAttr(attrService, nil)
+	key.AddRtAttr(svcFamily, nl.Uint16Attr(uint16(f.Family().domain())))
+	key.AddRtAttr(svcProtocol, nl.Uint16Attr(ipProtocols[f.Protocol]))
+	key.AddRtAttr(svcAddr, f.Addr.Addr().AsSlice())
+	key.AddRtAttr(svcPort, nl.BEUint16Attr(f.Addr.Port()))
+	return key
+}
+
+func (n *Node) readIPVS(t T, flags int, key *nl.RtAttr) map[Frontend]VirtualServer {
+	t.Helper()
+	table := map[Frontend]VirtualServer{}
+	// Asking would load the module.
+	if _, err := os.Stat("/sys/module/ip_vs"); err != nil {
+		return table
 	}
 	err := n.Do(func() error {
-		handle, err := ipvs.New("")
+		family, err := netlink.GenlFamilyGet("IPVS")
 		if err != nil {
 			return err
 		}
-		defer handle.Close()
-		service, err := handle.GetService(key)
+		socket, err := nl.Subscribe(unix.NETLINK_GENERIC)
 		if err != nil {
 			return err
 		}
-		destinations, err := handle.GetDestinations(key)
-		server = VirtualServer{service.SchedName, map[netip.AddrPort]RealServer{}}
-		for _, d := range destinations {
-			addr, _ := netip.AddrFromSlice(d.Address)
-			server.RealServers[netip.AddrPortFrom(addr.Unmap(), d.Port)] = RealServer{d.Weight, d.ActiveConnections}
+		defer socket.Close()
+		client := ipvsClient{family.ID, map[int]*nl.SocketHandle{unix.NETLINK_GENERIC: {Socket: socket}}}
+		services, err := client.ask(cmdGetService, flags, key)
+		for _, service := range services {
+			if err == nil && service[svcPort] != nil {
+				err = client.addServer(table, service)
+			}
 		}
 		return err
 	})
 	if !errors.Is(err, unix.ESRCH) {
-		must(t, err, "looking up "+f.String())
+		must(t, err, "reading the IPVS table")
 	}
-	return server
+	return table
+}
+
+type ipvsClient struct {
+	family  uint16
+	sockets map[int]*nl.SocketHandle
+}
+
+type ipvsObject map[uint16][]byte
+
+func (c ipvsClient) ask(command uint8, flags int, key *nl.RtAttr) ([]ipvsObject, error) {
+	request := nl.NewNetlinkRequest(int(c.family), flags)
+	request.Sockets = c.sockets
+	request.AddRawData([]byte{command, 1, 0, 0})
+	if key != nil {
+		request.AddRawData(key.Serialize())
+	}
+	replies, err := request.Execute(unix.NETLINK_GENERIC, 0)
+	objects := make([]ipvsObject, len(replies))
+	for i, reply := range replies {
+		// Each reply is one attribute, which holds the object's.
+		fields, parseErr := nl.ParseRouteAttr(reply[nl.SizeofGenlmsg+unix.SizeofNlAttr:])
+		objects[i], err = ipvsObject{}, errors.Join(err, parseErr)
+		for _, field := range fields {
+			objects[i][field.Attr.Type] = field.Value
+		}
+	}
+	return objects, err
+}
+
+func (c ipvsClient) addServer(table map[Frontend]VirtualServer, service ipvsObject) error {
+	size := 16
+	if binary.NativeEndian.Uint16(service[svcFamily]) == unix.AF_INET {
+		size = 4
+	}
+	addrPort := func(addr, port []byte) netip.AddrPort {
+		ip, _ := netip.AddrFromSlice(addr[:size])
+		return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(port))
+	}
+	f := Frontend{Addr: addrPort(service[svcAddr], service[svcPort])}
+	for protocol, number := range ipProtocols {
+		if number == binary.NativeEndian.Uint16(service[svcProtocol]) {
+			f.Protocol = protocol
+		}
+	}
+	table[f] = VirtualServer{unix.ByteSliceToString(service[sched]), map[netip.AddrPort]RealServer{}}
+	dests, err := c.ask(cmdGetDest, unix.NLM_F_DUMP, serviceKey(f))
+	for _, dest := range dests {
+		table[f].RealServers[addrPort(dest[destAddr], dest[destPort])] = RealServer{
+			int(binary.NativeEndian.Uint32(dest[destWeight])), int(binary.NativeEndian.Uint32(dest[destActive])),
+		}
+	}
+	return err
 }

@@ -22,6 +22,10 @@ type Flows interface {
 	// Clean soon deletes the entries of flows to a frontend that are not
 	// answered by one of its live real servers. It does not block.
 	Clean(frontend model.Frontend, live []netip.AddrPort)
+	// Admit soon deletes the untranslated entries that begin at a real server that
+	// has joined. If it has served before, a late reply may have made such an
+	// entry, and that would keep the same client's flow from reaching it again.
+	Admit(realServer model.Frontend)
 }
 
 // pause follows each pass, which reads the whole table, so that a burst of changes shares one.
@@ -42,7 +46,7 @@ type Cleaner struct {
 func NewCleaner(ctx context.Context, family model.Family, cleaned func(deleted int, took time.Duration)) *Cleaner {
 	c := &Cleaner{
 		family: family, conn: bounded.Netlink(unix.NETLINK_NETFILTER), cleaned: cleaned,
-		wake: make(chan struct{}, 1), pending: staleFlows{},
+		wake: make(chan struct{}, 1), pending: newStaleFlows(),
 	}
 	go c.run(ctx)
 	return c
@@ -50,8 +54,17 @@ func NewCleaner(ctx context.Context, family model.Family, cleaned func(deleted i
 
 // Clean implements Flows.
 func (c *Cleaner) Clean(frontend model.Frontend, live []netip.AddrPort) {
+	c.ask(func() { c.pending.live[frontend] = live })
+}
+
+// Admit implements Flows.
+func (c *Cleaner) Admit(realServer model.Frontend) {
+	c.ask(func() { c.pending.joined[realServer] = true })
+}
+
+func (c *Cleaner) ask(note func()) {
 	c.mu.Lock()
-	c.pending[frontend] = live
+	note()
 	c.mu.Unlock()
 	select {
 	case c.wake <- struct{}{}:
@@ -81,9 +94,9 @@ func (c *Cleaner) run(ctx context.Context) {
 func (c *Cleaner) pass() error {
 	c.mu.Lock()
 	batch := c.pending
-	c.pending = staleFlows{}
+	c.pending = newStaleFlows()
 	c.mu.Unlock()
-	if len(batch) == 0 {
+	if len(batch.live)+len(batch.joined) == 0 {
 		return nil
 	}
 	family := netlink.InetFamily(unix.AF_INET)
@@ -97,23 +110,40 @@ func (c *Cleaner) pass() error {
 	c.cleaned(int(deleted), time.Since(started))
 	if err != nil {
 		// An abandoned call may still read the batch, and later requests are fresher.
-		retry := maps.Clone(batch)
+		retry := staleFlows{maps.Clone(batch.live), maps.Clone(batch.joined)}
 		c.mu.Lock()
-		maps.Copy(retry, c.pending)
+		maps.Copy(retry.live, c.pending.live)
+		maps.Copy(retry.joined, c.pending.joined)
 		c.pending = retry
 		c.mu.Unlock()
 	}
 	return err
 }
 
-// staleFlows gives the live real servers of each frontend to clean.
-type staleFlows map[model.Frontend][]netip.AddrPort
+// staleFlows has the live real servers of each frontend to clean, and the real servers to admit.
+type staleFlows struct {
+	live   map[model.Frontend][]netip.AddrPort
+	joined map[model.Frontend]bool
+}
+
+func newStaleFlows() staleFlows {
+	return staleFlows{map[model.Frontend][]netip.AddrPort{}, map[model.Frontend]bool{}}
+}
 
 // MatchConntrackFlow goes by the original destination, so it also finds flows
 // that were diverted, and those that began before their Service existed.
 func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
-	dialled, _ := netip.AddrFromSlice(flow.Forward.DstIP)
-	live, found := s[model.Frontend{Addr: dialled.Unmap(), Port: flow.Forward.DstPort, Protocol: model.Protocol(flow.Forward.Protocol)}]
-	answering, _ := netip.AddrFromSlice(flow.Reverse.SrcIP)
-	return found && !slices.Contains(live, netip.AddrPortFrom(answering.Unmap(), flow.Reverse.SrcPort))
+	client, dialled := ends(&flow.Forward)
+	answering, answered := ends(&flow.Reverse)
+	if live, found := s.live[dialled]; found {
+		return !slices.Contains(live, answering.AddrPort())
+	}
+	return s.joined[client] && answering == dialled && answered == client
+}
+
+func ends(tuple *netlink.IPTuple) (source, destination model.Frontend) {
+	from, _ := netip.AddrFromSlice(tuple.SrcIP)
+	to, _ := netip.AddrFromSlice(tuple.DstIP)
+	protocol := model.Protocol(tuple.Protocol)
+	return model.Frontend{Addr: from.Unmap(), Port: tuple.SrcPort, Protocol: protocol}, model.Frontend{Addr: to.Unmap(), Port: tuple.DstPort, Protocol: protocol}
 }

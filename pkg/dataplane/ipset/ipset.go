@@ -8,11 +8,10 @@ import (
 	"syscall"
 
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
-	"k8s.io/utils/ptr"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/direct"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -82,11 +81,14 @@ const revision = 1
 
 // Kernel is the real Sets.
 type Kernel struct {
-	conn *bounded.Conn[*netlink.Handle]
+	conn   *bounded.Conn[*netlink.Handle]
+	direct *bounded.Conn[*direct.Socket]
 }
 
 // New returns the sets of this network namespace.
-func New() *Kernel { return &Kernel{conn: bounded.Netlink(unix.NETLINK_NETFILTER)} }
+func New() *Kernel {
+	return &Kernel{conn: bounded.Netlink(unix.NETLINK_NETFILTER), direct: direct.Conn(unix.NETLINK_NETFILTER)}
+}
 
 // Create implements Sets.
 func (k *Kernel) Create(name string, shape Shape) error {
@@ -106,65 +108,5 @@ func (k *Kernel) Destroy(name string) error {
 	return nil
 }
 
-// List implements Sets.
-func (k *Kernel) List(name string) ([]Entry, error) {
-	set, err := bounded.Call(k.conn, func(h *netlink.Handle) (*netlink.IPSetResult, error) { return h.IpsetList(name) })
-	if err != nil {
-		return nil, err
-	}
-	entries := make([]Entry, len(set.Entries))
-	for i := range set.Entries {
-		entries[i] = fromLibrary(&set.Entries[i])
-	}
-	return entries, nil
-}
-
-// Has implements Sets.
-func (k *Kernel) Has(name string, entry Entry) (bool, error) {
-	return bounded.Call(k.conn, func(h *netlink.Handle) (bool, error) { return h.IpsetTest(name, toLibrary(entry)) })
-}
-
-// Add implements Sets.
-func (k *Kernel) Add(name string, entry Entry) error {
-	err := k.conn.Do(func(h *netlink.Handle) error { return h.IpsetAdd(name, toLibrary(entry)) })
-	if errors.Is(err, nl.IPSetError(nl.IPSET_ERR_TYPE_SPECIFIC)) {
-		return ErrFull
-	}
-	return err
-}
-
-// Delete implements Sets.
-func (k *Kernel) Delete(name string, entry Entry) error {
-	return k.conn.Do(func(h *netlink.Handle) error { return h.IpsetDel(name, toLibrary(entry)) })
-}
-
 // IsMissing reports whether a call failed because its set does not exist.
 func IsMissing(err error) bool { return errors.Is(err, syscall.ENOENT) }
-
-func toLibrary(entry Entry) *netlink.IPSetEntry {
-	// Replace is the library's name for "no error if there is nothing to do".
-	out := &netlink.IPSetEntry{IP: entry.Addr.AsSlice(), Replace: true}
-	if entry.Protocol != 0 {
-		out.Protocol, out.Port = new(uint8(entry.Protocol)), new(entry.Port)
-	}
-	if entry.Source.IsValid() {
-		out.IP2 = entry.Source.Addr().AsSlice()
-		if !entry.Source.IsSingleIP() {
-			out.CIDR2 = uint8(entry.Source.Bits())
-		}
-	}
-	return out
-}
-
-func fromLibrary(in *netlink.IPSetEntry) Entry {
-	var entry Entry
-	entry.Addr, _ = netip.AddrFromSlice(in.IP)
-	entry.Protocol, entry.Port = model.Protocol(ptr.Deref(in.Protocol, 0)), ptr.Deref(in.Port, 0)
-	if source, ok := netip.AddrFromSlice(in.IP2); ok {
-		entry.Source = netip.PrefixFrom(source, source.BitLen())
-		if in.CIDR2 != 0 {
-			entry.Source = netip.PrefixFrom(source, int(in.CIDR2))
-		}
-	}
-	return entry
-}

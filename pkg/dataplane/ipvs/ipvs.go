@@ -2,16 +2,15 @@
 package ipvs
 
 import (
-	"errors"
 	"io"
 	"net/netip"
-	"syscall"
 
 	mobyipvs "github.com/moby/ipvs"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/direct"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -82,7 +81,10 @@ type RealOptions struct {
 
 // Kernel is the real Table.
 type Kernel struct {
-	conn *bounded.Conn[*mobyipvs.Handle]
+	conn   *bounded.Conn[*mobyipvs.Handle]
+	direct *bounded.Conn[*direct.Socket]
+	// messageKind is the number that the kernel gave IPVS when it was loaded, or 0 until it is needed.
+	messageKind uint16
 }
 
 // New returns the table of this network namespace. Call Load first: the
@@ -90,7 +92,7 @@ type Kernel struct {
 func New() *Kernel {
 	// The library runs modprobe again and logs its failure, also where none is needed.
 	logrus.SetOutput(io.Discard)
-	return &Kernel{conn: &bounded.Conn[*mobyipvs.Handle]{
+	return &Kernel{direct: direct.Conn(unix.NETLINK_GENERIC), conn: &bounded.Conn[*mobyipvs.Handle]{
 		Open:  func() (*mobyipvs.Handle, error) { return mobyipvs.New("") },
 		Close: (*mobyipvs.Handle).Close,
 	}}
@@ -108,23 +110,6 @@ func (k *Kernel) List() ([]model.Frontend, error) {
 	return frontends, err
 }
 
-// Get implements Table.
-func (k *Kernel) Get(f model.Frontend) (Options, bool, error) {
-	s, err := bounded.Call(k.conn, func(h *mobyipvs.Handle) (*mobyipvs.Service, error) { return h.GetService(service(f, Options{})) })
-	if errors.Is(err, syscall.ESRCH) {
-		return Options{}, false, nil
-	}
-	if err != nil {
-		return Options{}, false, err
-	}
-	return Options{Scheduler: s.SchedName, Flags: s.Flags &^ flagHashed, Timeout: s.Timeout, Netmask: s.Netmask}, true, nil
-}
-
-// Create implements Table.
-func (k *Kernel) Create(f model.Frontend, options Options) error {
-	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.NewService(service(f, options)) })
-}
-
 // Update implements Table.
 func (k *Kernel) Update(f model.Frontend, options Options) error {
 	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.UpdateService(service(f, options)) })
@@ -135,60 +120,16 @@ func (k *Kernel) Delete(f model.Frontend) error {
 	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.DelService(service(f, Options{})) })
 }
 
-// RealServers implements Table.
-func (k *Kernel) RealServers(f model.Frontend) ([]RealServer, error) {
-	destinations, err := bounded.Call(k.conn, func(h *mobyipvs.Handle) ([]*mobyipvs.Destination, error) {
-		return h.GetDestinations(service(f, Options{}))
-	})
-	if err != nil {
-		return nil, err
-	}
-	reals := make([]RealServer, len(destinations))
-	for i, d := range destinations {
-		addr, _ := netip.AddrFromSlice(d.Address)
-		reals[i] = RealServer{
-			Addr: netip.AddrPortFrom(addr, d.Port),
-			RealOptions: RealOptions{
-				Weight: uint16(d.Weight), Forwarding: d.ConnectionFlags,
-				UpperThreshold: d.UpperThreshold, LowerThreshold: d.LowerThreshold,
-			},
-			Connections: d.ActiveConnections + d.InactiveConnections,
-		}
-	}
-	return reals, nil
-}
-
-// AddReal implements Table.
-func (k *Kernel) AddReal(f model.Frontend, r RealServer) error {
-	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.NewDestination(service(f, Options{}), destination(r)) })
-}
-
-// UpdateReal implements Table.
-func (k *Kernel) UpdateReal(f model.Frontend, r RealServer) error {
-	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.UpdateDestination(service(f, Options{}), destination(r)) })
-}
-
-// DeleteReal implements Table.
-func (k *Kernel) DeleteReal(f model.Frontend, addr netip.AddrPort) error {
-	return k.conn.Do(func(h *mobyipvs.Handle) error {
-		return h.DelDestination(service(f, Options{}), destination(RealServer{Addr: addr}))
-	})
-}
-
 func service(f model.Frontend, options Options) *mobyipvs.Service {
-	family := uint16(unix.AF_INET)
-	if f.Addr.Is6() {
-		family = unix.AF_INET6
-	}
 	return &mobyipvs.Service{
-		AddressFamily: family, Address: f.Addr.AsSlice(), Port: f.Port, Protocol: uint16(f.Protocol),
+		AddressFamily: addressFamily(f.Addr), Address: f.Addr.AsSlice(), Port: f.Port, Protocol: uint16(f.Protocol),
 		SchedName: options.Scheduler, Flags: options.Flags, Timeout: options.Timeout, Netmask: options.Netmask,
 	}
 }
 
-func destination(r RealServer) *mobyipvs.Destination {
-	return &mobyipvs.Destination{
-		Address: r.Addr.Addr().AsSlice(), Port: r.Addr.Port(), Weight: int(r.Weight), ConnectionFlags: r.Forwarding,
-		UpperThreshold: r.UpperThreshold, LowerThreshold: r.LowerThreshold,
+func addressFamily(addr netip.Addr) uint16 {
+	if addr.Is6() {
+		return unix.AF_INET6
 	}
+	return unix.AF_INET
 }

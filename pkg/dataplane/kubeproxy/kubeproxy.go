@@ -70,16 +70,35 @@ func addCovered(held *dataplane.Holdings, kernel dataplane.Kernel, host Host, li
 	if kernel.IPVS == nil {
 		return nil
 	}
+	// A listing can skip entries, so it is trusted only for what the sets do not name.
 	frontends, err := kernel.IPVS.List()
 	if err != nil {
 		return fmt.Errorf("listing virtual servers: %w", err)
 	}
+	covered := map[model.Frontend]bool{}
 	for _, f := range frontends {
 		_, bound := locals[vip.Local{Kind: vip.Bound, Addr: f.Addr}]
-		isNodePort := listed[model.Frontend{Port: f.Port, Protocol: f.Protocol}]
 		excluded := slices.ContainsFunc(host.Excluded, func(cidr netip.Prefix) bool { return cidr.Contains(f.Addr) })
-		onNode := slices.Contains(host.Addresses, f.Addr)
-		if model.FamilyOf(f.Addr) == kernel.Family && (listed[f] || isNodePort && onNode || bound && !onNode && !excluded) {
+		if bound && !excluded && !slices.Contains(host.Addresses, f.Addr) {
+			covered[f] = true
+		}
+	}
+	for f := range listed {
+		addrs := []netip.Addr{f.Addr}
+		if isNodePort := !f.Addr.IsValid(); isNodePort {
+			addrs = host.Addresses
+		}
+		for _, f.Addr = range addrs {
+			if covered[f] || model.FamilyOf(f.Addr) != kernel.Family {
+				continue
+			}
+			if _, covered[f], err = kernel.IPVS.Get(f); err != nil {
+				return fmt.Errorf("reading virtual server %v: %w", f, err)
+			}
+		}
+	}
+	for f, exists := range covered {
+		if exists {
 			held.Frontends = append(held.Frontends, f)
 		}
 	}

@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/direct"
 )
 
 // Observer hears of changes to the node's addresses and routes, ours included.
@@ -259,11 +259,5 @@ func hasValue(m *syscall.NetlinkMessage, kind uint16, want uint32) bool {
 }
 
 func attribute(m *syscall.NetlinkMessage, headerSize int, kind uint16) []byte {
-	attributes, _ := nl.ParseRouteAttr(m.Data[headerSize:])
-	for _, a := range attributes {
-		if a.Attr.Type == kind {
-			return a.Value
-		}
-	}
-	return nil
+	return direct.Attribute(m.Data[headerSize:], kind)
 }
