@@ -28,8 +28,9 @@ func TestBesideOtherProgramsOfTheNode(t *testing.T) {
 	})
 
 	t.Run("ADHCPClientRenewsAnAddress", func(t *testing.T) {
-		pod, leased := c.B.Pods[0], c.LAN.At(201)
-		svc := lab.CreateService(t, lab.Ready(pod), lab.NodePort)
+		// The kernel itself ends flows that are masqueraded to an address that goes, so these are not.
+		pod, leased := c.A.Pods[0], c.LAN.At(201)
+		svc := lab.CreateService(t, lab.Ready(pod), lab.NodePort, lab.ExternalLocal)
 		c.A.AddAddrs(t, "eth0", leased)
 		lab.Expect(t, lab.From(c.Outside).To(svc.NodePortOn(leased)).Reaches(pod))
 		conns := hold(t, c.Outside.Host, svc.NodePortOn(leased))
