@@ -19,11 +19,16 @@ const (
 	serviceCount = 10
 	// pace is the mean time between replacements.
 	pace = 500 * time.Millisecond
+	// With more pods terminating than this, the rollout waits, as long as it
+	// keeps to slowestPace. Otherwise kills would outrun an emulated proxy's start.
+	mostTerminating = 25
+	slowestPace     = 900 * time.Millisecond
 )
 
 func main() { lab.Run(run) }
 
 func run(t lab.T) {
+	lab.AllowManyFiles(t)
 	c := lab.NewCluster(t, lab.ClusterOptions{})
 	r := newRollout(t, c)
 	c.StartProxies(t, lab.ProxyOptions{})
@@ -55,6 +60,10 @@ func run(t lab.T) {
 				time.Since(started).Seconds(), done, killed, restarted, r.terminating())
 		}
 		time.Sleep(time.Until(next))
+		for r.terminating() > mostTerminating && time.Since(started) < time.Duration(done)*slowestPace {
+			time.Sleep(pace)
+			r.retire(t)
+		}
 	}
 	r.finish(t)
 	tally := r.load.Stop()

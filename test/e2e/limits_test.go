@@ -56,6 +56,7 @@ func TestSetWithMoreThan65536Entries(t *testing.T) {
 
 func TestServiceWith5000Endpoints(t *testing.T) {
 	const sliceCount, perSlice = 5, 1000
+	lab.AllowManyFiles(t)
 	c := lab.NewCluster(t, lab.ClusterOptions{})
 	c.A.StartProxy(t, lab.ProxyOptions{})
 	c.A.Sync(t)

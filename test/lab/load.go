@@ -93,6 +93,8 @@ type slot struct {
 
 const (
 	loadWorkers = 2
+	// Open counts its ports from 10000, and the proxy has 10249 and 10256.
+	socketsBelowProxyPorts = 256
 	// loadPause leaves an emulated CPU to the proxies.
 	loadPause = 40 * time.Millisecond
 )
@@ -103,6 +105,10 @@ func StartLoad(t T, paths []Path, each int) *Load {
 	t.Helper()
 	l := &Load{stop: make(chan struct{})}
 	for _, path := range paths {
+		// A client on one of the proxy's ports would keep a restarted proxy from listening.
+		if opened := &path.Client.socketsOpened; opened.Load() < socketsBelowProxyPorts {
+			opened.Add(socketsBelowProxyPorts)
+		}
 		l.passing = append(l.passing, &slot{Path: path})
 		for range each {
 			l.held = append(l.held, &slot{Path: path, conn: path.Client.Connect(t, path.To)})
@@ -236,4 +242,10 @@ func (l *Load) VerifyNoLoss(t T) {
 		t.Fatalf("%v\n%s", tally, tally.Examples())
 	}
 	t.Logf("%v", tally)
+}
+
+// AllowManyFiles lifts the guest's limit of 4,096 open files, which counts both ends of each connection.
+func AllowManyFiles(t T) {
+	t.Helper()
+	must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 16}), "raising the limit on open files")
 }
