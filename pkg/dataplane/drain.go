@@ -51,13 +51,13 @@ func (d *Dataplane) retire(vs *model.VirtualServer, leaving []ipvs.RealServer) e
 		return nil
 	}
 	var failure error
-	for _, real := range leaving {
+	for _, rs := range leaving {
 		switch {
 		case vs.Protocol == model.UDP:
-			failure = cmp.Or(d.deleteReal(vs.Frontend, real.Addr), failure)
-		case real.Weight != 0:
-			real.Weight = 0
-			failure = cmp.Or(d.updateReal(vs.Frontend, real), failure)
+			failure = cmp.Or(d.deleteReal(vs.Frontend, rs.Addr), failure)
+		case rs.Weight != 0:
+			rs.Weight = 0
+			failure = cmp.Or(d.updateReal(vs.Frontend, rs), failure)
 			delete(d.draining, vs.Frontend)
 		}
 		if failure != nil && !refusedByKernel(failure) {
@@ -92,8 +92,8 @@ func (d *Dataplane) noteGone(s *service, previous *model.Wanted) {
 		delete(s.gone, addr)
 	}
 	for _, vs := range s.wanted.VirtualServers {
-		for _, real := range vs.RealServers {
-			delete(s.gone, real.Addr.Addr())
+		for _, rs := range vs.RealServers {
+			delete(s.gone, rs.Addr.Addr())
 		}
 	}
 }
@@ -131,12 +131,12 @@ func (d *Dataplane) drainServer(srv *server, drain *drain) error {
 	}
 	_, _, leaving := compareReals(vs.RealServers, live)
 	now := d.now()
-	finished := slices.DeleteFunc(slices.Clone(leaving), func(real ipvs.RealServer) bool {
-		deadline, gone := srv.service.gone[real.Addr.Addr()]
-		return real.Weight != 0 || real.Connections > 0 && (!gone || now.Before(deadline))
+	finished := slices.DeleteFunc(slices.Clone(leaving), func(rs ipvs.RealServer) bool {
+		deadline, gone := srv.service.gone[rs.Addr.Addr()]
+		return rs.Weight != 0 || rs.Connections > 0 && (!gone || now.Before(deadline))
 	})
-	for _, real := range finished {
-		if err := d.deleteReal(vs.Frontend, real.Addr); err != nil {
+	for _, rs := range finished {
+		if err := d.deleteReal(vs.Frontend, rs.Addr); err != nil {
 			return err
 		}
 	}

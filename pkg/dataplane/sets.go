@@ -169,8 +169,8 @@ func claimedEntry(addr netip.Addr) ipset.Entry {
 }
 
 // hairpinEntry matches a packet to a real server from that server's own address.
-func hairpinEntry(real model.Frontend) ipset.Entry {
-	return ipset.Entry{Frontend: real, Source: netip.PrefixFrom(real.Addr, real.Addr.BitLen())}
+func hairpinEntry(rs model.Frontend) ipset.Entry {
+	return ipset.Entry{Frontend: rs, Source: netip.PrefixFrom(rs.Addr, rs.Addr.BitLen())}
 }
 
 func openEntry(port model.Frontend) ipset.Entry { return ipset.Entry{Frontend: port} }

@@ -104,8 +104,8 @@ func localsOf(vs *model.VirtualServer) iter.Seq[vip.Local] {
 // hairpinsOf yields the real servers that could be sent their own connections.
 func hairpinsOf(vs *model.VirtualServer) iter.Seq[model.Frontend] {
 	return func(yield func(model.Frontend) bool) {
-		for _, real := range vs.RealServers {
-			if real.Hairpin && !yield(frontendAt(real.Addr, vs.Protocol)) {
+		for _, rs := range vs.RealServers {
+			if rs.Hairpin && !yield(frontendAt(rs.Addr, vs.Protocol)) {
 				return
 			}
 		}

@@ -111,8 +111,8 @@ func (d *Dataplane) growServer(u *update, srv *server) (leaving []ipvs.RealServe
 	}
 	err = d.writeReals(u, vs, missing, altered)
 	if exists && vs.Protocol == model.UDP {
-		for _, real := range missing {
-			d.kernel.Flows.Admit(frontendAt(real.Addr, vs.Protocol))
+		for _, rs := range missing {
+			d.kernel.Flows.Admit(frontendAt(rs.Addr, vs.Protocol))
 		}
 	}
 	return leaving, err
@@ -121,12 +121,12 @@ func (d *Dataplane) growServer(u *update, srv *server) (leaving []ipvs.RealServe
 // writeReals goes on past a real server that the kernel refuses, unless none is left to serve.
 func (d *Dataplane) writeReals(u *update, vs *model.VirtualServer, missing, altered []ipvs.RealServer) error {
 	refused := 0
-	for i, real := range slices.Concat(missing, altered) {
+	for i, rs := range slices.Concat(missing, altered) {
 		write := d.addReal
 		if i >= len(missing) {
 			write = d.updateReal
 		}
-		if err := write(vs.Frontend, real); err != nil {
+		if err := write(vs.Frontend, rs); err != nil {
 			if refused++; !refusedByKernel(err) || refused == len(vs.RealServers) {
 				return err
 			}
@@ -174,12 +174,12 @@ func (d *Dataplane) create(srv *server, options ipvs.Options) error {
 // ours too, unless they lead to real servers that it knows nothing of.
 func (d *Dataplane) reclaim(s *service, reserved []ipvs.RealServer) error {
 	known := map[netip.AddrPort]bool{}
-	for _, real := range reserved {
-		known[real.Addr] = true
+	for _, rs := range reserved {
+		known[rs.Addr] = true
 	}
 	for _, vs := range s.wanted.VirtualServers {
-		for _, real := range vs.RealServers {
-			known[real.Addr] = true
+		for _, rs := range vs.RealServers {
+			known[rs.Addr] = true
 		}
 	}
 	for _, vs := range s.wanted.VirtualServers {
@@ -192,7 +192,7 @@ func (d *Dataplane) reclaim(s *service, reserved []ipvs.RealServer) error {
 		if err = cmp.Or(err, listErr); err != nil {
 			return fmt.Errorf("reading virtual server %v: %w", vs.Frontend, err)
 		}
-		if exists && (len(live) == 0 || slices.ContainsFunc(live, func(real ipvs.RealServer) bool { return known[real.Addr] })) {
+		if exists && (len(live) == 0 || slices.ContainsFunc(live, func(rs ipvs.RealServer) bool { return known[rs.Addr] })) {
 			if err := d.guard(srv, true); err != nil {
 				return err
 			}
@@ -268,8 +268,8 @@ func (d *Dataplane) cleanFlows(u *update) {
 			reals = slices.Concat(reals, d.servers[frontendAt(vs.InsideView, vs.Protocol)].wanted.RealServers)
 		}
 		live := make([]netip.AddrPort, len(reals))
-		for i, real := range reals {
-			live[i] = real.Addr
+		for i, rs := range reals {
+			live[i] = rs.Addr
 		}
 		d.kernel.Flows.Clean(vs.Frontend, live)
 	}
@@ -286,21 +286,21 @@ func (d *Dataplane) finish(u *update) {
 // compareReals sorts real servers by what must happen to them. The missing ones keep their wanted order.
 func compareReals(wanted []model.RealServer, live []ipvs.RealServer) (missing, altered, leaving []ipvs.RealServer) {
 	unmatched := make(map[netip.AddrPort]ipvs.RealOptions, len(live))
-	for _, real := range live {
-		unmatched[real.Addr] = real.RealOptions
+	for _, rs := range live {
+		unmatched[rs.Addr] = rs.RealOptions
 	}
 	for _, w := range wanted {
-		real := ipvs.RealServer{Addr: w.Addr, RealOptions: ipvs.RealOptions{Weight: w.Weight}}
+		rs := ipvs.RealServer{Addr: w.Addr, RealOptions: ipvs.RealOptions{Weight: w.Weight}}
 		if options, found := unmatched[w.Addr]; !found {
-			missing = append(missing, real)
-		} else if options != real.RealOptions {
-			altered = append(altered, real)
+			missing = append(missing, rs)
+		} else if options != rs.RealOptions {
+			altered = append(altered, rs)
 		}
 		delete(unmatched, w.Addr)
 	}
-	for _, real := range live {
-		if _, found := unmatched[real.Addr]; found {
-			leaving = append(leaving, real)
+	for _, rs := range live {
+		if _, found := unmatched[rs.Addr]; found {
+			leaving = append(leaving, rs)
 		}
 	}
 	return missing, altered, leaving

@@ -120,18 +120,18 @@ func (d *Dataplane) deleteServer(f model.Frontend) error {
 	return d.wrote(KindVirtualServer, err, func() string { return "deleting virtual server " + f.String() })
 }
 
-func (d *Dataplane) addReal(f model.Frontend, real ipvs.RealServer) error {
-	err := d.kernel.IPVS.AddReal(f, real)
+func (d *Dataplane) addReal(f model.Frontend, rs ipvs.RealServer) error {
+	err := d.kernel.IPVS.AddReal(f, rs)
 	if errors.Is(err, syscall.EEXIST) {
 		// A listing that ran beside another program's write can miss an entry.
-		return d.updateReal(f, real)
+		return d.updateReal(f, rs)
 	}
-	return d.wrote(KindRealServer, err, func() string { return fmt.Sprintf("adding real server %v to %v", real.Addr, f) })
+	return d.wrote(KindRealServer, err, func() string { return fmt.Sprintf("adding real server %v to %v", rs.Addr, f) })
 }
 
-func (d *Dataplane) updateReal(f model.Frontend, real ipvs.RealServer) error {
-	return d.wrote(KindRealServer, d.kernel.IPVS.UpdateReal(f, real), func() string {
-		return fmt.Sprintf("setting real server %v of %v to weight %d", real.Addr, f, real.Weight)
+func (d *Dataplane) updateReal(f model.Frontend, rs ipvs.RealServer) error {
+	return d.wrote(KindRealServer, d.kernel.IPVS.UpdateReal(f, rs), func() string {
+		return fmt.Sprintf("setting real server %v of %v to weight %d", rs.Addr, f, rs.Weight)
 	})
 }
 

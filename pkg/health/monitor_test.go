@@ -22,7 +22,7 @@ func get(h http.Handler, path string) *httptest.ResponseRecorder {
 
 func TestHealthy(t *testing.T) {
 	type step func(*Monitor)
-	wait := func(seconds time.Duration) step { return func(*Monitor) { time.Sleep(seconds * time.Second) } }
+	wait := func(seconds int) step { return func(*Monitor) { time.Sleep(time.Duration(seconds) * time.Second) } }
 	queue4 := func(m *Monitor) { m.Queued(model.IPv4) }
 	queue6 := func(m *Monitor) { m.Queued(model.IPv6) }
 	sync4 := func(m *Monitor) { m.Synced(model.IPv4) }

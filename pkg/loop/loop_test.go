@@ -67,13 +67,14 @@ func run(t *testing.T, r *recorder, script func(*Loop)) {
 	})
 }
 
-func (r *recorder) want(t *testing.T, step string, milliseconds ...time.Duration) {
+func (r *recorder) want(t *testing.T, step string, milliseconds ...int) {
 	t.Helper()
-	for i := range milliseconds {
-		milliseconds[i] *= time.Millisecond
+	var times []time.Duration
+	for _, count := range milliseconds {
+		times = append(times, time.Duration(count)*time.Millisecond)
 	}
-	if !slices.Equal(r.at[step], milliseconds) {
-		t.Errorf("%s ran at %v, want %v", step, r.at[step], milliseconds)
+	if !slices.Equal(r.at[step], times) {
+		t.Errorf("%s ran at %v, want %v", step, r.at[step], times)
 	}
 }
 
@@ -114,7 +115,7 @@ func (l *turning) Sync(retry bool) Outcome {
 }
 
 func TestANewFailureStartsTheBackOffAfreshAndSuccessEndsIt(t *testing.T) {
-	for outcome, retries := range map[Outcome][]time.Duration{
+	for outcome, retries := range map[Outcome][]int{
 		NewlyFailing: {100, 300, 700, 1500, 2100, 2300, 2700},
 		Settled:      {100, 300, 700, 1500},
 	} {

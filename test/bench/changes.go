@@ -158,7 +158,8 @@ func (tr *trial) measureSustained() {
 	}()
 	// Even if the trial fails, the writer must end before the next one begins.
 	defer func() {
-		for range changes {
+		for open := true; open; {
+			_, open = <-changes
 		}
 	}()
 

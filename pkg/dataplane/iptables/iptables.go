@@ -72,11 +72,6 @@ type Chain struct {
 	Place Place
 }
 
-func (c Chain) equal(other Chain) bool {
-	return c.ChainID == other.ChainID && c.Keep == other.Keep && c.From == other.From && c.Place == other.Place &&
-		slices.Equal(c.Rules, other.Rules)
-}
-
 // Place is where a jump goes in its built-in chain.
 type Place uint8
 

@@ -25,10 +25,10 @@ func (*Kernel) SocketSources(family model.Family) (map[netip.Addr]bool, error) {
 		if err != nil {
 			return nil, err
 		}
-		tcp, tcpErr := proc.NetTCP()
+		tcp, tcpErr := proc.NetTCP() //nolint:staticcheck // The netlink way needs modules that a node may lack.
 		udp, udpErr := proc.NetUDP()
 		// An IPv6 socket can hold an IPv4 connection. The files are missing without IPv6.
-		tcp6, tcp6Err := proc.NetTCP6()
+		tcp6, tcp6Err := proc.NetTCP6() //nolint:staticcheck // As above.
 		udp6, udp6Err := proc.NetUDP6()
 		if family == model.IPv6 {
 			tcpErr, udpErr = tcp6Err, udp6Err

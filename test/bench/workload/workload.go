@@ -10,8 +10,10 @@ import (
 const (
 	// MaxSize is the number of Services at which the NodePorts nearly run out.
 	MaxSize = 25_000
-	// Port is every Service's port, and TargetPort every endpoint's.
-	Port, TargetPort uint16 = 80, 9000
+	// Port is every Service's port.
+	Port uint16 = 80
+	// TargetPort is every endpoint's port.
+	TargetPort uint16 = 9000
 	// SidePort is a second port of a very large Service, which only its changing
 	// slice serves. Through Port, a new endpoint would take thousands of probes to find.
 	SidePort uint16 = 81
