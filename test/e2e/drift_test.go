@@ -85,7 +85,9 @@ func TestDriftIsRepairedLoggedAndCounted(t *testing.T) {
 	t.Parallel()
 	c := startOnA(t, flags("--ipvs-sync-period=1s"))
 	n, local, remote := c.A, c.A.Pods[0], c.B.Pods[0]
-	plain := lab.CreateService(t, lab.Ready(remote), overTCP, lab.LoadBalancer, lab.SourceRanges(c.Outside.Subnet.Strings()...))
+	// ipvsadm can switch a real server to direct routing only if the two ports are the same.
+	samePort := lab.Ports(lab.Port(lab.TCP, lab.TargetPort, lab.TargetPort))
+	plain := lab.CreateService(t, lab.Ready(remote), samePort, lab.LoadBalancer, lab.SourceRanges(c.Outside.Subnet.Strings()...))
 	diverted := lab.CreateService(t, lab.Ready(remote), overTCP, lab.LoadBalancer, lab.ExternalLocal)
 	n.Sync(t)
 	frontends := slices.Concat(every(plain, n), every(diverted, n))
@@ -116,7 +118,7 @@ func TestDriftIsRepairedLoggedAndCounted(t *testing.T) {
 		{"JumpsFlushed", "rules", "$IP6TABLES -t nat -F POSTROUTING"},
 		{"RulesFlushed", "rules", "$IPTABLES -t nat -F"},
 		{"SetsFlushed", "set", "ipset flush"},
-		{"SetEntryReplaced", "set", "printf '%s IPVS-PROXY-4-ALLOWED $BALANCER,tcp:80,%s\n' add $STRANGER del $OUTSIDE | ipset restore"},
+		{"SetEntryReplaced", "set", "printf '%s IPVS-PROXY-4-ALLOWED $BALANCER,tcp:8080,%s\n' add $STRANGER del $OUTSIDE | ipset restore"},
 		{"AddressDeleted", "address", "ip address del $CLUSTERIP/32 dev kube-ipvs0"},
 		{"InterfaceDeleted", "address", "ip link del kube-ipvs0"},
 		{"RouteDeleted", "route", "ip route del local $BALANCER dev lo table $TABLE"},
