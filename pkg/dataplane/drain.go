@@ -142,7 +142,11 @@ func (d *Dataplane) drainServer(srv *server, drain *drain) error {
 	}
 	drain.reals = len(leaving) - len(finished)
 	if options := d.optionsFor(vs, false); drain.reals == 0 && options != d.optionsFor(vs, true) {
-		return d.updateServer(vs.Frontend, options)
+		if err := d.reschedule(srv, options); err != nil {
+			// Only a whole update is sure to open the frontend again.
+			d.failing[srv.service] = err
+			return err
+		}
 	}
 	return nil
 }

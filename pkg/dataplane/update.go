@@ -103,6 +103,8 @@ func (d *Dataplane) growServer(u *update, srv *server) (leaving []ipvs.RealServe
 	switch wanted := d.optionsFor(vs, len(leaving) > 0); {
 	case !exists:
 		err = d.create(srv, wanted)
+	case options.Scheduler != wanted.Scheduler:
+		err = d.reschedule(srv, wanted)
 	case options != wanted:
 		err = d.updateServer(vs.Frontend, wanted)
 	}
@@ -167,6 +169,17 @@ func (d *Dataplane) create(srv *server, options ipvs.Options) error {
 		return cmp.Or(d.leaveAll(srv.wanted.Frontend, srv), err)
 	}
 	return err
+}
+
+// reschedule changes a scheduler. For some milliseconds the kernel has none,
+// and would refuse new connections. Dropped instead, they are tried again.
+func (d *Dataplane) reschedule(srv *server, options ipvs.Options) error {
+	frontend, before := srv.wanted.Frontend, srv.member
+	if err := d.join(frontend, srv, before.with(droppedSet, true), droppedSet); err != nil {
+		return err
+	}
+	err := d.updateServer(frontend, options)
+	return cmp.Or(d.leave(frontend, srv, before, droppedSet), err)
 }
 
 // reclaim handles a reserved virtual server that is not on our list, which

@@ -18,7 +18,7 @@ type Work interface {
 	// Audit takes one short step of the deep audit, and reports whether the round goes on.
 	Audit() (more bool, outcome Outcome)
 	// Drain finishes draining where it can, for about budget at most.
-	Drain(budget time.Duration)
+	Drain(budget time.Duration) Outcome
 	// DrainDue returns when Drain next has work, or the zero time.
 	DrainDue() time.Time
 }
@@ -132,7 +132,7 @@ func (l *Loop) step() {
 	case due(l.auditAt):
 		l.audit()
 	case due(l.work.DrainDue()):
-		l.work.Drain(slice)
+		l.note(l.work.Drain(slice))
 	}
 }
 

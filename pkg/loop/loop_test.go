@@ -44,9 +44,9 @@ func (r *recorder) Audit() (bool, Outcome) {
 	return r.left > 0, r.note("audit")
 }
 
-func (r *recorder) Drain(time.Duration) {
+func (r *recorder) Drain(time.Duration) Outcome {
 	r.drainDue = time.Time{}
-	r.note("drain")
+	return r.note("drain")
 }
 
 func (r *recorder) Investigate() Outcome { return r.note("investigate") }

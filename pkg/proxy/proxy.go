@@ -98,11 +98,12 @@ func (p *Proxy) Audit() (more bool, outcome loop.Outcome) {
 }
 
 // Drain implements loop.Work.
-func (p *Proxy) Drain(budget time.Duration) {
-	for _, f := range p.families {
+func (p *Proxy) Drain(budget time.Duration) loop.Outcome {
+	return p.each(func(f *family) {
 		f.dataplane.Drain(budget)
+		f.reportFailures(false)
 		f.publishCounts()
-	}
+	})
 }
 
 // DrainDue implements loop.Work.

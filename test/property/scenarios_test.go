@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
@@ -155,6 +156,27 @@ func TestDrainingEndsWithTheConnectionsOrSoonAfterThePod(t *testing.T) {
 	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1")
 	if p.Pass(time.Hour); !p.DrainDue().IsZero() {
 		t.Error("draining goes on with nothing to drain")
+	}
+}
+
+func TestNewConnectionsAreHeldBackWhileTheSchedulerChanges(t *testing.T) {
+	kernel, updates := fake.New(), 0
+	dropped := func() bool { return kernel.Contains("IPVS-PROXY-4-DROPPED", ipset.Entry{Frontend: tcp("10.96.0.1")}) }
+	kernel.Wrote = func(call string) {
+		if call == "ipvs update" && dropped() {
+			updates++
+		}
+	}
+	for _, scheduler := range []string{"rr", "lc"} {
+		chosen := settings
+		chosen.Scheduler = scheduler
+		p := kernel.Start(chosen)
+		p.SetService(service("web", "10.96.0.1"))
+		p.SetSlice(slice("web", "10.0.0.1"))
+		p.Sync(false)
+	}
+	if updates != 1 || dropped() {
+		t.Errorf("got %d shielded updates, and afterwards dropped is %v", updates, dropped())
 	}
 }
 
