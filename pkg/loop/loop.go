@@ -100,7 +100,7 @@ func (l *Loop) Run(ctx context.Context, work Work, watchdog Watchdog) {
 		case <-ctx.Done():
 			return
 		case <-l.changed:
-			l.syncAt = later(l.lastSync.Add(l.minGap), time.Now())
+			l.scheduleSync()
 		case <-l.disturbed:
 			l.investigateAt = later(l.lastInvestigation.Add(investigationGap), time.Now())
 		case <-timer.C:
@@ -112,8 +112,15 @@ func (l *Loop) Run(ctx context.Context, work Work, watchdog Watchdog) {
 	}
 }
 
+func (l *Loop) scheduleSync() { l.syncAt = later(l.lastSync.Add(l.minGap), time.Now()) }
+
 // step gives changes the first turn, and then one chore, so that neither starves the other.
 func (l *Loop) step() {
+	select {
+	case <-l.changed:
+		l.scheduleSync()
+	default:
+	}
 	if due(l.syncAt) {
 		l.syncAt, l.lastSync = time.Time{}, time.Now()
 		l.note(l.work.Sync(false))
