@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"testing"
@@ -18,18 +17,6 @@ func listing(t *testing.T, n *lab.Node, frontends lab.Frontends, pod *lab.Host) 
 	return slices.DeleteFunc(slices.Clone(frontends), func(f lab.Frontend) bool {
 		_, listed := n.LookUpServer(t, f).RealServers[realServerOf(pod, f)]
 		return !listed
-	})
-}
-
-func expectScheduler(t *testing.T, n *lab.Node, frontends lab.Frontends, scheduler string) {
-	t.Helper()
-	lab.Eventually(t, func() error {
-		for _, f := range frontends {
-			if got := n.LookUpServer(t, f); got.Scheduler != scheduler || len(got.RealServers) == 0 {
-				return fmt.Errorf("%s is %+v, want real servers and the scheduler %s", f, got, scheduler)
-			}
-		}
-		return nil
 	})
 }
 

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"testing"
@@ -35,6 +36,18 @@ func allReach(c *lab.Cluster, frontends lab.Frontends, pod *lab.Host) []lab.Chec
 
 func realServerOf(pod *lab.Host, f lab.Frontend) netip.AddrPort {
 	return netip.AddrPortFrom(pod.Addrs[f.Family()], lab.TargetPort)
+}
+
+func expectScheduler(t *testing.T, n *lab.Node, frontends lab.Frontends, scheduler string) {
+	t.Helper()
+	lab.Eventually(t, func() error {
+		for _, f := range frontends {
+			if got := n.LookUpServer(t, f); got.Scheduler != scheduler || len(got.RealServers) == 0 {
+				return fmt.Errorf("%s is %+v, want real servers and the scheduler %s", f, got, scheduler)
+			}
+		}
+		return nil
+	})
 }
 
 func TestDrainingAndComingBack(t *testing.T) {

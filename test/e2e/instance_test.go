@@ -18,18 +18,17 @@ func TestSecondInstanceWaitsForTheFirst(t *testing.T) {
 	c.A.Sync(t)
 	load := lab.StartLoad(t, c.Paths(c.A, every(svc, c.A)), 1)
 
-	// The source that a pod sees shows which of the two has written.
-	second := c.A.StartProxy(t, flags("--masquerade-all", "--bind-address-hard-fail"))
+	// The scheduler shows which of the two has written.
+	second := c.A.StartProxy(t, flags("--ipvs-scheduler=lc", "--bind-address-hard-fail"))
 	second.ExpectLog(t, "waiting for it to exit")
 	c.A.Sync(t)
-	fromPod := lab.From(c.A.Client).To(svc.ClusterIP()).Reaches(c.A.Pods[0], c.B.Pods[0])
-	lab.Verify(t, fromPod.Showing(c.A.Client))
+	expectScheduler(t, c.A, every(svc, c.A), "rr")
 	if strings.Contains(second.Log(), "Synced") {
 		t.Error("the second instance has synced beside the first")
 	}
 
 	first.Kill(t)
-	lab.Expect(t, fromPod.Showing(c.A))
+	expectScheduler(t, c.A, every(svc, c.A), "lc")
 	expectStatus(t, c.A, "/livez", http.StatusOK)
 	load.VerifyNoLoss(t)
 }
