@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"math"
 	"net/netip"
 	"slices"
 	"unique"
@@ -131,10 +132,15 @@ func (n *Node) realServers(endpoints []candidate, balancing model.Balancing) []m
 	if isHashing(balancing.Scheduler) {
 		first = 0
 	}
+	weight := uint16(1)
+	if balancing.Scheduler == "ovf" {
+		// It takes the weight for a limit on connections, and refuses those past it.
+		weight = math.MaxUint16
+	}
 	reals := make([]model.RealServer, len(endpoints))
 	for i := range reals {
 		c := endpoints[(first+i)%len(endpoints)]
-		reals[i] = model.RealServer{Addr: c.addrPort(), Weight: 1, Hairpin: n.mayBeLocal(c)}
+		reals[i] = model.RealServer{Addr: c.addrPort(), Weight: weight, Hairpin: n.mayBeLocal(c)}
 	}
 	return reals
 }

@@ -307,6 +307,15 @@ func TestNodesStartAtDifferentEndpointsUnlessTheyHash(t *testing.T) {
 	}
 }
 
+func TestOverflowSchedulerIsNotCappedAtOneConnection(t *testing.T) {
+	for scheduler, want := range map[string]uint16{"rr": 1, "ovf": 65535} {
+		p := planFor(pods("1"), func(s *scene) { s.settings.Scheduler = scheduler })
+		if got := p.Wanted.VirtualServers[0].RealServers[0].Weight; got != want {
+			t.Errorf("%s: got weight %d, want %d", scheduler, got, want)
+		}
+	}
+}
+
 func TestLimits(t *testing.T) {
 	nth := func(n int) string { return fmt.Sprintf("11.%d.%d.%d", n>>16, n>>8&255, n&255) }
 	endpoints := func(count int) edit {

@@ -18,11 +18,11 @@ const (
 	apiRestarts  = 3
 	serviceCount = 10
 	// pace is the mean time between replacements.
-	pace = 500 * time.Millisecond
-	// With more pods terminating than this, the rollout waits, as long as it
-	// keeps to slowestPace. Otherwise kills would outrun an emulated proxy's start.
-	mostTerminating = 25
-	slowestPace     = 900 * time.Millisecond
+	pace = 300 * time.Millisecond
+	// Kills would outrun an emulated proxy's start, and nothing would ever change.
+	// So most wait this long for the node to catch up. The rest may hit a start.
+	catchUpLimit    = 15 * time.Second
+	hastyKillsOneIn = 5
 )
 
 func main() { lab.Run(run) }
@@ -36,16 +36,20 @@ func run(t lab.T) {
 	r.load = lab.StartLoad(t, paths, leastHeld/len(paths)+1)
 
 	started := time.Now()
-	var killed, restarted int
+	var killed, restarted, behind int
 	// The seed is fixed, so that every proxy meets the same schedule.
 	random := rand.New(rand.NewPCG(1, 1))
 	for done := 1; done <= replacements; done++ {
 		next := time.Now().Add(pace/2 + time.Duration(random.Int64N(int64(pace))))
+		victim, kill := c.Nodes()[killed%2], killed < done*kills/replacements
+		if kill && (killed+1)%hastyKillsOneIn != 0 && !r.awaitNode(t, victim) {
+			behind++
+		}
 		r.replace(t, done%serviceCount)
-		if killed < done*kills/replacements {
+		if kill {
 			// The delay spreads the kills over the sync that the replacement causes.
 			time.Sleep(time.Duration(random.IntN(100)) * time.Millisecond)
-			proxy := c.Nodes()[killed%2].Proxy()
+			proxy := victim.Proxy()
 			proxy.Kill(t)
 			proxy.Restart(t)
 			killed++
@@ -60,16 +64,13 @@ func run(t lab.T) {
 				time.Since(started).Seconds(), done, killed, restarted, r.terminating())
 		}
 		time.Sleep(time.Until(next))
-		for r.terminating() > mostTerminating && time.Since(started) < time.Duration(done)*slowestPace {
-			time.Sleep(pace)
-			r.retire(t)
-		}
 	}
 	r.finish(t)
 	tally := r.load.Stop()
 
 	t.Logf("%s: %d rolling replacements, %d kills of the proxy and %d restarts of the API server in %.0f s",
 		lab.Tested(), replacements, killed, restarted, time.Since(started).Seconds())
+	t.Logf("%s: before %d of the kills, the node had not caught up within %v", lab.Tested(), behind, catchUpLimit)
 	t.Logf("%s: %v\n%s", lab.Tested(), tally, tally.Examples())
 	if lab.Tested() == lab.Ours && (len(tally.Broken)+len(tally.Failed) > 0 || tally.FewestOpen < leastHeld) {
 		t.Errorf("want none broken, none failed, and %d open throughout", leastHeld)

@@ -22,6 +22,8 @@ type rollout struct {
 	services []*service
 	// births numbers all pods that ever were, by address, the oldest lowest.
 	births map[netip.Addr]int
+	// followed reports whether a node has stopped choosing the pod that was last replaced.
+	followed func(*lab.Node) bool
 }
 
 type service struct {
@@ -94,6 +96,18 @@ func (r *rollout) replace(t lab.T, index int) {
 	s.publish(t)
 	old.state = lab.StateTerminating
 	s.publish(t)
+	r.followed = func(n *lab.Node) bool { return r.isBypassed(t, s, old, n) }
+}
+
+// awaitNode waits for a node to follow the latest replacement, and reports whether it did in time.
+func (r *rollout) awaitNode(t lab.T, n *lab.Node) bool {
+	for deadline := time.Now().Add(catchUpLimit); !r.followed(n); time.Sleep(pace) {
+		if time.Now().After(deadline) {
+			return false
+		}
+		r.retire(t)
+	}
+	return true
 }
 
 // retire takes each terminating pod a step towards its end. A pod serves until
@@ -105,7 +119,7 @@ func (r *rollout) retire(t lab.T) {
 			switch {
 			case p.state != lab.StateTerminating || p.stubborn:
 			case p.bypassed.IsZero():
-				if r.isBypassed(t, s, p) {
+				if r.isBypassed(t, s, p, r.cluster.Nodes()...) {
 					p.bypassed = time.Now()
 				}
 			case !p.closing && time.Since(p.bypassed) > drainTime:
@@ -124,8 +138,8 @@ func (r *rollout) retire(t lab.T) {
 }
 
 // isBypassed looks for older pods too: a node that lags may not have heard of this one yet.
-func (r *rollout) isBypassed(t lab.T, s *service, p *pod) bool {
-	for _, n := range r.cluster.Nodes() {
+func (r *rollout) isBypassed(t lab.T, s *service, p *pod, nodes ...*lab.Node) bool {
+	for _, n := range nodes {
 		for _, f := range s.frontends(n) {
 			serving := false
 			for at, server := range n.LookUpServer(t, f).RealServers {
@@ -167,7 +181,7 @@ func (r *rollout) finish(t lab.T) {
 			p.stubborn = false
 		}
 	}
-	for deadline := time.Now().Add(3 * lab.Patience); r.terminating() > 0; time.Sleep(pace) {
+	for deadline := time.Now().Add(2 * lab.Patience); r.terminating() > 0; time.Sleep(pace) {
 		if time.Now().After(deadline) {
 			t.Logf("the nodes still choose, or clients still use, %d terminating pods", r.terminating())
 			if lab.Tested() == lab.Ours {

@@ -34,7 +34,7 @@ func expectStatus(t *testing.T, n *lab.Node, path string, status int) {
 	t.Helper()
 	lab.Eventually(t, func() error {
 		if response, err := n.GetLocal(healthPort, path); err != nil || response.Status != status {
-			return fmt.Errorf("%s on %s: want %d, got %d %s, %v", path, n, status, response.Status, response.Body, err)
+			return fmt.Errorf("%s on %s: want %d, got %d %s, %v", path, n, status, response.Status, response.Body, fmt.Sprint(err))
 		}
 		return nil
 	})

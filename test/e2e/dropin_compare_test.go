@@ -95,7 +95,7 @@ func startingEvent(t *testing.T, n *lab.Node) (outline string) {
 	lab.Eventually(t, func() error {
 		list, err := lab.API().EventsV1().Events(metav1.NamespaceAll).List(t.Context(), metav1.ListOptions{FieldSelector: "reason=Starting,regarding.name=" + n.Name})
 		if err != nil || len(list.Items) == 0 {
-			return fmt.Errorf("no Starting Event about %s (%v)", n, err)
+			return fmt.Errorf("no Starting Event about %s (%s)", n, fmt.Sprint(err))
 		}
 		e := list.Items[0]
 		outline = fmt.Sprintln(e.Namespace, e.Type, e.Action, e.ReportingController, e.Regarding.Kind, e.Regarding.Name)
