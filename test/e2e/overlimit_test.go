@@ -14,10 +14,10 @@ import (
 func TestServicePastALimitGetsAnEventAndStaysGuarded(t *testing.T) {
 	c := lab.Shared(t)
 	pod := c.B.Pods[0]
-	// Ranges count in order of length, so the subnet is first and the last host is left out.
+	// Ranges count in order of address, so the subnet is first and the last host is left out.
 	ranges := []string{c.Outside.Subnet[lab.IPv4].String()}
 	for i := range 10_000 {
-		ranges = append(ranges, fmt.Sprintf("172.20.%d.%d/32", i>>8, i&255))
+		ranges = append(ranges, fmt.Sprintf("223.0.%d.%d/32", i>>8, i&255))
 	}
 	large := lab.CreateService(t, lab.Ready(pod), lab.LoadBalancer, lab.SingleStack(lab.IPv4),
 		lab.Ports(lab.Port(lab.TCP, 80, lab.TargetPort)), lab.SourceRanges(ranges...))
