@@ -16,13 +16,14 @@ import (
 // Every step leaves traffic flowing. Services first grow, then the rules that
 // divert in-cluster clients change, then Services shrink, and last the objects
 // that nobody wants are swept away.
-func (d *Dataplane) Apply() error {
-	err := d.apply()
-	d.settled = err == nil
-	return err
-}
+func (d *Dataplane) Apply() error { return d.apply(false) }
 
-func (d *Dataplane) apply() error {
+// apply counts as a repair each write to something that was already as wanted.
+// With strays, so is all that it sweeps away.
+func (d *Dataplane) apply(strays bool) error {
+	d.repairs, d.settled = 0, false
+	defer d.endRepairs()
+	d.repairing = d.started
 	foundationErr := d.checkFoundation()
 	if !d.started {
 		return foundationErr
@@ -58,6 +59,7 @@ func (d *Dataplane) apply() error {
 		// Nothing is deleted on doubtful evidence.
 		return cmp.Or(foundationErr, errUnsure)
 	}
+	d.repairing = strays
 	err := d.sweep()
 	if foundationErr != nil || d.stale {
 		return cmp.Or(foundationErr, err)
@@ -66,6 +68,7 @@ func (d *Dataplane) apply() error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrLeftOver, err)
 	}
+	d.settled = true
 	return nil
 }
 

@@ -6,8 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"k8s.io/klog/v2"
-
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
@@ -58,32 +56,16 @@ func (d *Dataplane) Audit() error {
 }
 
 func (d *Dataplane) repair() error {
-	// What is written for work of our own that is left undone is no repair.
-	d.repairing, d.repairs, d.vanished = d.settled && !d.failsInPassing(), 0, false
-	defer func() { d.repairing = false }()
-	err := d.Apply()
+	err := d.apply(d.settled)
 	if (err == nil || errors.Is(err, ErrLeftOver)) && d.vanished {
 		// Virtual servers seldom go one at a time.
 		for _, s := range d.services {
 			d.enqueue(s)
 		}
-		err = d.Apply()
-	}
-	if d.repairs > loggedRepairs {
-		klog.InfoS("Repaired more changes by another program", "family", d.kernel.Family, "count", d.repairs-loggedRepairs)
+		err = d.apply(d.settled)
+		d.vanished = false
 	}
 	return err
-}
-
-// failsInPassing reports whether a Service has writes to catch up on. One that
-// met another program's virtual server has made all that it can.
-func (d *Dataplane) failsInPassing() bool {
-	for _, err := range d.failing {
-		if !errors.Is(err, ErrForeign) && !errors.Is(err, ErrTooManyServices) {
-			return true
-		}
-	}
-	return false
 }
 
 // believedEntries yields those of a Service's set entries that we think are there.

@@ -77,9 +77,9 @@ type Dataplane struct {
 	unaudited []*service
 	// repairing says that whatever is written now undoes someone else's change.
 	repairing bool
-	// vanished says that a repair found a virtual server missing.
+	// vanished says that a virtual server was found missing, and the others are yet to be checked.
 	vanished bool
-	// writes counts all writes, and repairs those of the present repair.
+	// writes counts all writes, and repairs those of the present Apply.
 	writes, repairs int
 }
 
@@ -105,6 +105,8 @@ type service struct {
 	gone     map[netip.Addr]time.Time
 	queued   bool
 	admitted bool
+	// written says that the kernel has once been as wanted is now.
+	written bool
 	// flowsCleaned is false while conntrack may hold UDP flows to an old path.
 	flowsCleaned bool
 }
@@ -137,10 +139,14 @@ func New(kernel Kernel, observer Observer, now func() time.Time) *Dataplane {
 
 // SetNode gives the facts that the fixed rules depend on.
 func (d *Dataplane) SetNode(node model.NodeRules) {
-	if node != d.node {
-		d.stale = d.stale || node.NodeIP != d.node.NodeIP
-		d.node, d.doubted = node, true
+	if node.NodeIP != d.node.NodeIP {
+		// Local routes have it as their source.
+		d.stale = true
+		for _, s := range d.services {
+			s.written = false
+		}
 	}
+	d.node, d.doubted = node, d.doubted || node != d.node
 }
 
 // Want replaces what a Service needs; nil removes it. Services are written in
@@ -158,7 +164,7 @@ func (d *Dataplane) Want(name model.ServiceName, wanted *model.Wanted) {
 		return
 	}
 	previous := s.wanted
-	s.wanted = wanted
+	s.wanted, s.written = wanted, false
 	if s.admitted {
 		d.hold(s, wanted)
 		d.release(previous)

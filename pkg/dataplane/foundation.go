@@ -127,6 +127,8 @@ func (d *Dataplane) readKernel() error {
 	for _, s := range d.services {
 		if !s.queued && s.admitted && !d.believedWhole(s) {
 			d.enqueue(s)
+		} else if !s.queued && d.failing[s] == nil {
+			s.written = true
 		}
 	}
 	return nil

@@ -45,6 +45,7 @@ func (d *Dataplane) grow(s *service) *update {
 		return u
 	}
 	before := d.writes
+	d.repairing = s.written
 	for i := range s.wanted.VirtualServers {
 		srv := d.servers[s.wanted.VirtualServers[i].Frontend]
 		leaving, err := d.growServer(u, srv)
@@ -242,6 +243,7 @@ func (d *Dataplane) attract(srv *server) error {
 // shrink takes away what the grown frontends of a Service no longer need.
 func (d *Dataplane) shrink(u *update) {
 	before := d.writes
+	d.repairing = u.service.written
 	for _, g := range u.grown {
 		if errors.Is(u.err, bounded.ErrStuck) {
 			break
@@ -252,6 +254,7 @@ func (d *Dataplane) shrink(u *update) {
 		d.cleanFlows(u)
 		s.flowsCleaned = u.err == nil
 	}
+	u.service.written = u.service.written || u.err == nil
 	d.finish(u)
 }
 

@@ -57,6 +57,12 @@ func (d *Dataplane) wrote(kind Kind, err error, describe func() string) error {
 	return nil
 }
 
+func (d *Dataplane) endRepairs() {
+	if d.repairing = false; d.repairs > loggedRepairs {
+		klog.InfoS("Repaired more changes by another program", "family", d.kernel.Family, "count", d.repairs-loggedRepairs)
+	}
+}
+
 // refusedByKernel reports whether a failed call is known to have changed nothing.
 func refusedByKernel(err error) bool {
 	errno, ok := errors.AsType[syscall.Errno](err)

@@ -3,9 +3,11 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -107,6 +109,11 @@ func TestReusedSourcePortLeavesADrainingEndpoint(t *testing.T) {
 		reused[i].Abort(t)
 		started := time.Now()
 		conn, err := path.Client.Dial(path.To, lab.DialOptions{LocalPort: reused[i].LocalPort})
+		// A process that another test is starting holds a copy of the old socket for a moment.
+		for errors.Is(err, syscall.EADDRINUSE) && time.Since(started) < lab.Patience {
+			time.Sleep(50 * time.Millisecond)
+			conn, err = path.Client.Dial(path.To, lab.DialOptions{LocalPort: reused[i].LocalPort})
+		}
 		if err != nil {
 			t.Fatalf("%s from the same port: %v", path, err)
 		}

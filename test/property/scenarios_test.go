@@ -180,6 +180,34 @@ func TestNewConnectionsAreHeldBackWhileTheSchedulerChanges(t *testing.T) {
 	}
 }
 
+// repairs counts what a dataplane takes for another program's doing.
+type repairs map[dataplane.Kind]int
+
+func (r repairs) Wrote(kind dataplane.Kind, repair bool) {
+	if repair {
+		r[kind]++
+	}
+}
+
+func (repairs) RulesFailed() {}
+
+func TestDriftThatAnOrdinarySyncRunsIntoIsCountedToo(t *testing.T) {
+	k, counted := fake.New().Open(model.IPv4), repairs{}
+	d := dataplane.New(k, counted, time.Now)
+	want := func(addr string) error {
+		vs := model.VirtualServer{Frontend: tcp(addr), Handling: model.Handling{Claim: model.Bound}, Balancing: model.Balancing{Scheduler: "rr"}}
+		d.Want(model.ServiceName{Name: addr}, &model.Wanted{VirtualServers: []model.VirtualServer{vs}})
+		return d.Apply()
+	}
+	if err := errors.Join(want("10.96.0.1"), k.Addresses.DeleteLink()); err != nil || want("10.96.0.2") == nil {
+		t.Fatalf("want only the second sync to fail, got %v", err)
+	}
+	// The interface and the first address are repairs. The second address is new.
+	if d.Retry(); d.Apply() != nil || len(counted) != 1 || counted[dataplane.KindAddress] != 2 {
+		t.Errorf("got repairs %v", counted)
+	}
+}
+
 func TestALastingErrorBecomesOneEventAndBlocksNoOther(t *testing.T) {
 	kernel := fake.New()
 	p := kernel.Start(settings)
