@@ -5,6 +5,7 @@ package e2e
 import (
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -26,6 +27,14 @@ func TestDrainingUnderEveryScheduler(t *testing.T) {
 	leaves, stays := c.B.Pods[0], c.B.Pods[1]
 	for _, scheduler := range []string{"rr", "wrr", "lc", "wlc", "sed", "nq", "sh", "dh", "mh", "fo", "ovf", "lblc", "lblcr", "twos"} {
 		t.Run(scheduler, func(t *testing.T) {
+			// Debian builds Linux 6.1 without twos.
+			if _, status := c.A.Exec(t, c.A.Command("modprobe", "--dry-run", "ip_vs_"+scheduler)); status != 0 {
+				output, status := c.A.RunProxy(t, flags("--ipvs-scheduler="+scheduler))
+				if scheduler != "twos" || status != 1 || !strings.Contains(output, "install the module ip_vs_twos") {
+					t.Fatalf("the kernel lacks it, and the proxy ended with status %d: %s", status, output)
+				}
+				return
+			}
 			svc := lab.CreateService(t, lab.Ready(leaves), overTCP, lab.LoadBalancer)
 			// Several addresses on both sides, so that some hash to the pod that leaves.
 			frontends := slices.Concat(svc.ClusterIP(), svc.LoadBalancerIP())
