@@ -3,6 +3,7 @@
 package kernel
 
 import (
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -56,6 +57,21 @@ func TestUnchangedRulesStartNoProcess(t *testing.T) {
 		want(t, "outcome", must(k.Rules.Ensure(chains))(t), iptables.Outcome{Wrote: true, Repaired: true})
 		wantErr(t, k.Rules.Remove(iptables.IsOurs, iptables.None), nil)
 	})
+}
+
+func TestAFlushThatRacesWithOurWriteCountsAsARepair(t *testing.T) {
+	rules, tool := opener(t)(model.IPv4).Rules, program(model.IPv4)
+	chains := []iptables.Chain{chain(iptables.Filter, "A", "OUTPUT", "-j RETURN")}
+	path, dir := os.Getenv("PATH"), t.TempDir()
+	script := fmt.Sprintf("#!/bin/sh\nPATH='%s'\n%s-restore \"$@\" && %[2]s -F %s\n", path, tool, chains[0].Name)
+	wantErr(t, os.WriteFile(filepath.Join(dir, tool+"-restore"), []byte(script), 0o700), nil)
+	t.Setenv("PATH", dir+":"+path)
+	_, err := rules.Ensure(chains)
+	wantFailure(t, "a write that was undone at once", err)
+
+	t.Setenv("PATH", path)
+	want(t, "outcome", must(rules.Ensure(chains))(t), iptables.Outcome{Wrote: true, Repaired: true})
+	wantErr(t, rules.Remove(iptables.IsOurs, iptables.None), nil)
 }
 
 func TestRemovalSparesWhatOthersNeed(t *testing.T) {

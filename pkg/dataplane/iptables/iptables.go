@@ -104,6 +104,8 @@ type Kernel struct {
 	// seen is the latest listing. It holds while the kernel is at its generation.
 	seen       *listing
 	generation generation
+	// tampered says that another program has changed our chains, and they are not yet whole again.
+	tampered bool
 }
 
 // New finds the backend that this host uses for a family.
@@ -140,14 +142,16 @@ func (k *Kernel) Ensure(chains []Chain) (Outcome, error) {
 		// It looks empty, and every attempt would add our jumps again.
 		return Outcome{}, fmt.Errorf("%s cannot read table %s, which has rules that nft wrote: move them to a table of their own", k.backend.program, tables()[at])
 	}
-	script, repaired := k.script(chains, k.seen)
+	script, altered := k.script(chains, k.seen)
+	k.tampered = k.tampered || altered
 	if len(script) > 0 {
 		if err := k.write(script, chains); err != nil {
 			return Outcome{}, err
 		}
 	}
-	k.written, k.spelling = slices.Clone(chains), k.seen
-	return Outcome{Wrote: len(script) > 0, Repaired: repaired}, nil
+	outcome := Outcome{Wrote: len(script) > 0, Repaired: k.tampered}
+	k.written, k.spelling, k.tampered = slices.Clone(chains), k.seen, false
+	return outcome, nil
 }
 
 func (k *Kernel) write(script []byte, chains []Chain) error {
@@ -160,6 +164,7 @@ func (k *Kernel) write(script []byte, chains []Chain) error {
 	present, err := k.look()
 	if err == nil {
 		err = verify(chains, present)
+		k.tampered = k.tampered || err != nil
 	}
 	if err == nil && first {
 		// The host may have changed its backend since our last run.
