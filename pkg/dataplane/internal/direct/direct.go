@@ -1,8 +1,9 @@
 // Package direct sends the netlink requests that are made for every Service.
 //
-// It exists because moby/ipvs and vishvananda/netlink take a fresh 64 KiB for
-// each reply. Clearing and collecting that costs several times the kernel's own
-// work, and sets off a collection every few hundred calls. All else goes through them.
+// moby/ipvs and vishvananda/netlink clear 64 KiB of stack for each reply, and
+// every call here has a new goroutine whose stack must first grow to that. In
+// the lab that makes a call two to three times as dear, and a set's listing 26
+// times; test/kernel/cost measures it. All other calls go through the libraries.
 package direct
 
 import (
