@@ -9,22 +9,14 @@ import (
 	"time"
 
 	netutils "k8s.io/utils/net"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/cidr"
 )
 
 // parseAddr accepts leading zeros, as kube-proxy does and netip does not.
 func parseAddr(text string) (netip.Addr, bool) {
 	addr, ok := netip.AddrFromSlice(netutils.ParseIPSloppy(strings.TrimSpace(text)))
 	return addr.Unmap(), ok
-}
-
-// parsePrefix accepts leading zeros, and clears the host bits.
-func parsePrefix(text string) (netip.Prefix, bool) {
-	_, network, err := netutils.ParseCIDRSloppy(strings.TrimSpace(text))
-	if err != nil {
-		return netip.Prefix{}, false
-	}
-	prefix, err := netip.ParsePrefix(network.String())
-	return prefix, err == nil
 }
 
 // parseListener parses IP or IP:PORT.
@@ -42,7 +34,7 @@ func parseListener(text string, defaultPort uint16) (netip.AddrPort, bool) {
 }
 
 func (l *loader) prefix(flag, text string) netip.Prefix {
-	prefix, ok := parsePrefix(text)
+	prefix, ok := cidr.Parse(text)
 	if !ok {
 		l.reject(flag, fmt.Sprintf("%q is not a CIDR; write it like 10.244.0.0/16 or fd00:10:244::/56", text))
 	}

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/cidr"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -91,7 +92,7 @@ func (l *loader) nodePortAddresses() {
 		case "localhost":
 			out.Localhost = true
 		default:
-			prefix, ok := parsePrefix(text)
+			prefix, ok := cidr.Parse(text)
 			if !ok {
 				l.reject(flag, fmt.Sprintf("%q is neither a CIDR nor a keyword; use primary, localhost, all, or a range like 192.168.0.0/24", text))
 			}

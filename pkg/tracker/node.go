@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/cidr"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -30,8 +31,8 @@ func NodeFrom(in *corev1.Node) Node {
 		}
 	}
 	for _, text := range slices.Backward(append([]string{in.Spec.PodCIDR}, in.Spec.PodCIDRs...)) {
-		if cidr, ok := parsePrefix(text); ok {
-			node.PodCIDRs[model.FamilyOf(cidr.Addr())] = cidr
+		if pods, ok := cidr.Parse(text); ok {
+			node.PodCIDRs[model.FamilyOf(pods.Addr())] = pods
 		}
 	}
 	return node

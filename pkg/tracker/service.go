@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	netutils "k8s.io/utils/net"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/cidr"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -138,7 +139,7 @@ func (e *External) parseLoadBalancer(in *corev1.Service) {
 	}
 	e.LoadBalancerIPs = e.parseAddrs("load-balancer IP", ips)
 	for _, text := range in.Spec.LoadBalancerSourceRanges {
-		if source, ok := parsePrefix(text); ok {
+		if source, ok := cidr.Parse(text); ok {
 			e.SourceRanges = append(e.SourceRanges, source)
 		} else {
 			e.BadSourceRange = true
@@ -178,16 +179,6 @@ func parseAddr(text string) (netip.Addr, bool) {
 	}
 	addr = addr.Unmap()
 	return addr, addr.Zone() == "" && (addr.IsGlobalUnicast() || addr.Is4() && addr.IsLinkLocalUnicast())
-}
-
-func parsePrefix(text string) (netip.Prefix, bool) {
-	_, network, err := netutils.ParseCIDRSloppy(strings.TrimSpace(text))
-	if err != nil {
-		return netip.Prefix{}, false
-	}
-	// Its text is canonical, also for an IPv4 range in IPv6 spelling.
-	prefix, err := netip.ParsePrefix(network.String())
-	return prefix, err == nil
 }
 
 // portNumber is 0 for a number that is no port.

@@ -40,8 +40,6 @@ type Kernel struct {
 	Calls int
 	// Sockets are the source addresses of the node's own connections.
 	Sockets map[netip.Addr]bool
-	// Cleaned has the live real servers that each frontend's flows were last cleaned for.
-	Cleaned map[model.Frontend][]netip.AddrPort
 
 	servers map[model.Frontend]*virtualServer
 	sets    map[string]*set
@@ -54,7 +52,6 @@ type Kernel struct {
 // New returns an empty kernel.
 func New() *Kernel {
 	return &Kernel{
-		Cleaned: map[model.Frontend][]netip.AddrPort{},
 		servers: map[model.Frontend]*virtualServer{}, sets: map[string]*set{}, locals: map[vip.Local]netip.Addr{},
 		tables: [2]ruleTables{newRuleTables(), newRuleTables()},
 	}
@@ -64,7 +61,7 @@ func New() *Kernel {
 func (k *Kernel) Open(family model.Family) dataplane.Kernel {
 	return dataplane.Kernel{
 		Family: family, IPVS: table{k}, Sets: sets{k}, Addresses: addresses{k},
-		Rules: &rules{kernel: k, tables: &k.tables[family]}, Flows: flows{k},
+		Rules: &rules{kernel: k, tables: &k.tables[family]}, Flows: flows{},
 	}
 }
 
@@ -101,9 +98,10 @@ func (k *Kernel) write(call string, change func() error) error {
 	return err
 }
 
-type flows struct{ *Kernel }
+// flows does nothing, as the fake has no packets and so no conntrack entries.
+type flows struct{}
 
-func (k flows) Clean(frontend model.Frontend, live []netip.AddrPort) { k.Cleaned[frontend] = live }
+func (flows) Clean(model.Frontend, []netip.AddrPort) {}
 
 func (flows) Admit(model.Frontend) {}
 

@@ -117,8 +117,6 @@ func (k table) AddReal(f model.Frontend, r ipvs.RealServer) error {
 			return err
 		case err == nil:
 			return syscall.EEXIST
-		case r.Addr.Addr().IsMulticast():
-			return syscall.EINVAL
 		}
 		r.Connections = 0
 		vs.reals = append(vs.reals, r)
