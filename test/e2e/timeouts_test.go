@@ -26,17 +26,21 @@ func readProcNet(t *testing.T, n *lab.Node, name string) string {
 // idleLife returns how long IPVS will remember a connection that stays idle.
 func idleLife(t *testing.T, n *lab.Node, conn *lab.Conn) time.Duration {
 	t.Helper()
-	for line := range strings.Lines(readProcNet(t, n, "ip_vs_conn")) {
-		// Pro FromIP FPrt ToIP TPrt DestIP DPrt State Expires
-		fields := strings.Fields(line)
-		if fields[0] == "TCP" && fields[1] == fmt.Sprintf("%X", conn.Answer.Source.Addr().AsSlice()) && fields[2] == fmt.Sprintf("%04X", conn.LocalPort) {
-			seconds, err := strconv.Atoi(fields[8])
-			check(t, err)
-			return time.Duration(seconds) * time.Second
+	var seconds int
+	// The listing skips entries when others expire while it is read.
+	lab.Eventually(t, func() (err error) {
+		for line := range strings.Lines(readProcNet(t, n, "ip_vs_conn")) {
+			// Pro FromIP FPrt ToIP TPrt DestIP DPrt State Expires
+			fields := strings.Fields(line)
+			if fields[0] == "TCP" && fields[1] == fmt.Sprintf("%X", conn.Answer.Source.Addr().AsSlice()) && fields[2] == fmt.Sprintf("%04X", conn.LocalPort) &&
+				fields[3] == fmt.Sprintf("%X", conn.Frontend.Addr.Addr().AsSlice()) && fields[7] == "ESTABLISHED" {
+				seconds, err = strconv.Atoi(fields[8])
+				return err
+			}
 		}
-	}
-	t.Fatalf("IPVS does not know the connection through %s", conn.Frontend)
-	return 0
+		return fmt.Errorf("IPVS has no established connection through %s", conn.Frontend)
+	})
+	return time.Duration(seconds) * time.Second
 }
 
 func TestIdleConnectionOutlivesKeepalive(t *testing.T) {
