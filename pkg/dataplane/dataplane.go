@@ -57,8 +57,7 @@ type Dataplane struct {
 	// servers has every frontend that is wanted, or has left a trace in the kernel.
 	servers  map[model.Frontend]*server
 	obsolete map[model.Frontend]*server
-	draining map[model.Frontend]*drain
-	drainDue time.Time
+	draining drains
 
 	// Objects that several frontends can share.
 	locals              shared[vip.Local]
@@ -123,6 +122,8 @@ type server struct {
 	ours bool
 	// usesShared is false if it is obsolete, or another program has the frontend.
 	usesShared bool
+	// filled says that growInBulk has just written it as it is wanted.
+	filled bool
 }
 
 // New returns a dataplane that has not touched the kernel yet. The first Apply
@@ -131,7 +132,7 @@ func New(kernel Kernel, observer Observer, now func() time.Time) *Dataplane {
 	return &Dataplane{
 		kernel: kernel, observer: observer, now: now,
 		services: map[model.ServiceName]*service{}, failing: map[*service]error{},
-		servers: map[model.Frontend]*server{}, obsolete: map[model.Frontend]*server{}, draining: map[model.Frontend]*drain{},
+		servers: map[model.Frontend]*server{}, obsolete: map[model.Frontend]*server{}, draining: drains{all: map[model.Frontend]*drain{}},
 		diverts: map[model.Frontend]netip.AddrPort{}, lingering: map[netip.Addr]bool{},
 		progress: progress{doubted: true, stale: true},
 	}
@@ -215,7 +216,7 @@ func (d *Dataplane) hold(s *service, wanted *model.Wanted) {
 		vs := &wanted.VirtualServers[i]
 		srv := d.server(vs.Frontend)
 		d.useShared(srv, false)
-		srv.wanted, srv.service = vs, s
+		srv.wanted, srv.service, srv.filled = vs, s, false
 		d.useShared(srv, true)
 		delete(d.obsolete, vs.Frontend)
 	}
@@ -232,7 +233,7 @@ func (d *Dataplane) release(wanted *model.Wanted) {
 			d.useShared(srv, false)
 			srv.wanted, srv.service = nil, nil
 			d.obsolete[vs.Frontend] = srv
-			delete(d.draining, vs.Frontend)
+			d.draining.end(vs.Frontend)
 			d.setDivert(vs.Frontend, netip.AddrPort{})
 		}
 	}
@@ -279,8 +280,5 @@ func (d *Dataplane) Failures() map[model.ServiceName]error {
 
 // Counts returns the number of virtual servers, and of real servers that are draining.
 func (d *Dataplane) Counts() (virtualServers, draining int) {
-	for _, drain := range d.draining {
-		draining += drain.reals
-	}
-	return len(d.servers) - len(d.obsolete), draining
+	return len(d.servers) - len(d.obsolete), d.draining.reals
 }

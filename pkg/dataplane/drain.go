@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"net/netip"
-	"slices"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -20,16 +19,65 @@ const (
 	// goneMemory is how long after that the pod is remembered, in case deleting fails.
 	goneMemory = 10 * time.Minute
 
-	// Draining is checked often at first, and seldom once it has lasted.
+	// Draining is checked often at first, and seldom once it has lasted, unless a pod is gone.
 	firstDrainCheck = time.Second
-	lastDrainCheck  = 15 * time.Second
+	goneDrainCheck  = 14 * time.Second
+	lastDrainCheck  = 2 * time.Minute
 )
 
-// drain is a virtual server with real servers at weight 0, waiting for their connections to end.
+// drains are the virtual servers with real servers at weight 0, waiting for their connections to end.
+type drains struct {
+	all   map[model.Frontend]*drain
+	reals int
+	// round is what remains of those that were due, and next the time for another.
+	round []model.Frontend
+	next  time.Time
+}
+
 type drain struct {
 	reals    int
 	due      time.Time
 	interval time.Duration
+}
+
+// count records how many real servers drain, and has them checked within interval.
+func (ds *drains) count(frontend model.Frontend, reals int, now time.Time, interval time.Duration) {
+	if reals == 0 {
+		ds.end(frontend)
+		return
+	}
+	dr := ds.all[frontend]
+	if dr == nil {
+		dr, interval = &drain{}, firstDrainCheck
+		ds.all[frontend] = dr
+	}
+	ds.reals, dr.reals = ds.reals+reals-dr.reals, reals
+	if due := now.Add(interval); !dr.due.After(now) || due.Before(dr.due) {
+		dr.due, dr.interval = due, interval
+		ds.next = model.Earliest(ds.next, due)
+	}
+}
+
+func (ds *drains) end(frontend model.Frontend) {
+	if dr := ds.all[frontend]; dr != nil {
+		ds.reals -= dr.reals
+		delete(ds.all, frontend)
+	}
+}
+
+// startRound looks at every drain, so it leaves a second until the next time.
+func (ds *drains) startRound(now time.Time) {
+	ds.next = time.Time{}
+	for frontend, dr := range ds.all {
+		if dr.due.After(now) {
+			ds.next = model.Earliest(ds.next, dr.due)
+		} else {
+			ds.round = append(ds.round, frontend)
+		}
+	}
+	if soonest := now.Add(firstDrainCheck); !ds.next.IsZero() && ds.next.Before(soonest) {
+		ds.next = soonest
+	}
 }
 
 // optionsFor replaces dh while real servers drain. It refuses every client if
@@ -45,11 +93,8 @@ func (d *Dataplane) optionsFor(vs *model.VirtualServer, leaving bool) ipvs.Optio
 
 // retire stops new connections to real servers. UDP ones go at once, because
 // weight 0 never moves a flow.
-func (d *Dataplane) retire(vs *model.VirtualServer, leaving []ipvs.RealServer) error {
-	if len(leaving) == 0 {
-		delete(d.draining, vs.Frontend)
-		return nil
-	}
+func (d *Dataplane) retire(srv *server, leaving []ipvs.RealServer) error {
+	vs := srv.wanted
 	var failure error
 	for _, rs := range leaving {
 		switch {
@@ -58,20 +103,23 @@ func (d *Dataplane) retire(vs *model.VirtualServer, leaving []ipvs.RealServer) e
 		case rs.Weight != 0:
 			rs.Weight = 0
 			failure = cmp.Or(d.updateReal(vs.Frontend, rs), failure)
-			delete(d.draining, vs.Frontend)
+			d.draining.end(vs.Frontend)
 		}
 		if failure != nil && !refusedByKernel(failure) {
 			break
 		}
 	}
 	if vs.Protocol != model.UDP {
-		if d.draining[vs.Frontend] == nil {
-			d.draining[vs.Frontend] = &drain{due: d.now().Add(firstDrainCheck), interval: firstDrainCheck}
-			d.drainDue = earliest(d.drainDue, d.draining[vs.Frontend].due)
-		}
-		d.draining[vs.Frontend].reals = len(leaving)
+		d.draining.count(vs.Frontend, len(leaving), d.now(), srv.service.longestDrainCheck())
 	}
 	return failure
+}
+
+func (s *service) longestDrainCheck() time.Duration {
+	if len(s.gone) > 0 {
+		return goneDrainCheck
+	}
+	return lastDrainCheck
 }
 
 // noteGone starts the clock for endpoints that were terminating and have left the API.
@@ -99,62 +147,58 @@ func (d *Dataplane) noteGone(s *service, previous *model.Wanted) {
 }
 
 // DrainDue returns when Drain next has work, or the zero time.
-func (d *Dataplane) DrainDue() time.Time { return d.drainDue }
+func (d *Dataplane) DrainDue() time.Time {
+	if len(d.draining.round) > 0 {
+		return d.now()
+	}
+	return d.draining.next
+}
 
 // Drain deletes real servers that have finished draining. It stops after about budget.
 func (d *Dataplane) Drain(budget time.Duration) {
-	started := d.now()
-	d.drainDue = time.Time{}
-	spent := false
-	for frontend, drain := range d.draining {
-		if !spent && !drain.due.After(started) {
-			if err := d.drainServer(d.servers[frontend], drain); err != nil {
-				klog.ErrorS(err, "Could not finish draining, will try again", "frontend", frontend)
-			} else if drain.reals == 0 {
-				delete(d.draining, frontend)
-			}
-			drain.interval = min(2*drain.interval, lastDrainCheck)
-			drain.due = started.Add(drain.interval)
-			spent = d.now().Sub(started) > budget
+	ds, started := &d.draining, d.now()
+	if len(ds.round) == 0 && !ds.next.After(started) {
+		ds.startRound(started)
+	}
+	for len(ds.round) > 0 && d.now().Sub(started) <= budget {
+		frontend := ds.round[0]
+		ds.round = ds.round[1:]
+		dr := ds.all[frontend]
+		if dr == nil {
+			continue
 		}
-		if d.draining[frontend] != nil {
-			d.drainDue = earliest(d.drainDue, drain.due)
+		srv := d.servers[frontend]
+		left, err := d.drainServer(srv)
+		if err != nil {
+			klog.ErrorS(err, "Could not finish draining, will try again", "frontend", frontend)
+			left = dr.reals
 		}
+		ds.count(frontend, left, started, min(4*dr.interval, srv.service.longestDrainCheck()))
 	}
 }
 
-func (d *Dataplane) drainServer(srv *server, drain *drain) error {
+func (d *Dataplane) drainServer(srv *server) (left int, err error) {
 	vs := srv.wanted
 	live, err := d.kernel.IPVS.RealServers(vs.Frontend)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	_, _, leaving := compareReals(vs.RealServers, live)
+	_, _, leaving := compareReals(vs, live)
 	now := d.now()
-	finished := slices.DeleteFunc(slices.Clone(leaving), func(rs ipvs.RealServer) bool {
+	for _, rs := range leaving {
 		deadline, gone := srv.service.gone[rs.Addr.Addr()]
-		return rs.Weight != 0 || rs.Connections > 0 && (!gone || now.Before(deadline))
-	})
-	for _, rs := range finished {
-		if err := d.deleteReal(vs.Frontend, rs.Addr); err != nil {
-			return err
+		if rs.Weight != 0 || rs.Connections > 0 && (!gone || now.Before(deadline)) {
+			left++
+		} else if err := d.deleteReal(vs.Frontend, rs.Addr); err != nil {
+			return 0, err
 		}
 	}
-	drain.reals = len(leaving) - len(finished)
-	if options := d.optionsFor(vs, false); drain.reals == 0 && options != d.optionsFor(vs, true) {
+	if options := d.optionsFor(vs, false); left == 0 && options != d.optionsFor(vs, true) {
 		if err := d.reschedule(srv, options); err != nil {
 			// Only a whole update is sure to open the frontend again.
 			d.failing[srv.service] = err
-			return err
+			return 0, err
 		}
 	}
-	return nil
-}
-
-// earliest takes the zero time for never.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || b.Before(a) {
-		return b
-	}
-	return a
+	return left, nil
 }

@@ -136,7 +136,7 @@ func (d *Dataplane) readKernel() error {
 
 func (d *Dataplane) believeSets(entries *[setCount][]ipset.Entry) {
 	for _, srv := range d.servers {
-		srv.member, srv.allowed = 0, nil
+		srv.member, srv.allowed, srv.filled = 0, nil, false
 	}
 	d.claimed.forget()
 	d.hairpins.forget()

@@ -92,6 +92,11 @@ func (s *shared[Key]) record(key Key, onSuccess presence, err error) error {
 	return err
 }
 
+// claimsOf yields the frontend's address, if it is made local as a whole.
+func claimsOf(vs *model.VirtualServer) iter.Seq[netip.Addr] {
+	return func(yield func(netip.Addr) bool) { _ = vs.Claim == model.Unclaimed || yield(vs.Addr) }
+}
+
 // localsOf yields the addresses and routes that bring a frontend's packets to IPVS.
 func localsOf(vs *model.VirtualServer) iter.Seq[vip.Local] {
 	return func(yield func(vip.Local) bool) {

@@ -78,6 +78,10 @@ func (d *Dataplane) grow(s *service) *update {
 
 // growServer writes a frontend's guards, then its virtual server and real servers.
 func (d *Dataplane) growServer(u *update, srv *server) (leaving []ipvs.RealServer, err error) {
+	if srv.filled {
+		srv.filled = false
+		return nil, nil
+	}
 	vs := srv.wanted
 	options, exists, err := d.kernel.IPVS.Get(vs.Frontend)
 	var live []ipvs.RealServer
@@ -100,10 +104,10 @@ func (d *Dataplane) growServer(u *update, srv *server) (leaving []ipvs.RealServe
 	if err := d.guard(srv, exists); err != nil {
 		return nil, err
 	}
-	missing, altered, leaving := compareReals(vs.RealServers, live)
+	missing, altered, leaving := compareReals(vs, live)
 	switch wanted := d.optionsFor(vs, len(leaving) > 0); {
 	case !exists:
-		err = d.create(srv, wanted)
+		err = d.disownIfRefused(srv, d.createdServer(vs.Frontend, wanted, d.kernel.IPVS.Create(vs.Frontend, wanted)))
 	case options.Scheduler != wanted.Scheduler:
 		err = d.reschedule(srv, wanted)
 	case options != wanted:
@@ -163,8 +167,8 @@ func (d *Dataplane) guard(srv *server, exists bool) error {
 	return nil
 }
 
-func (d *Dataplane) create(srv *server, options ipvs.Options) error {
-	err := d.createServer(srv.wanted.Frontend, options)
+// disownIfRefused takes the outcome of creating a virtual server.
+func (d *Dataplane) disownIfRefused(srv *server, err error) error {
 	if refusedByKernel(err) {
 		// Whatever is there, or comes later, is not ours.
 		return cmp.Or(d.leaveAll(srv.wanted.Frontend, srv), err)
@@ -223,8 +227,8 @@ func (d *Dataplane) attract(srv *server) error {
 			return err
 		}
 	}
-	if vs.Claim != model.Unclaimed {
-		if err := ensureEntry(d, &d.claimed, claimedSet, claimedEntry, vs.Addr); err != nil {
+	for addr := range claimsOf(vs) {
+		if err := ensureEntry(d, &d.claimed, claimedSet, claimedEntry, addr); err != nil {
 			return err
 		}
 	}
@@ -263,7 +267,7 @@ func (d *Dataplane) shrinkServer(srv *server, leaving []ipvs.RealServer) error {
 	if err := d.join(vs.Frontend, srv, belongs, divertedSet, refusedSet, droppedSet); err != nil {
 		return err
 	}
-	if err := d.retire(vs, leaving); err != nil {
+	if err := d.retire(srv, leaving); err != nil {
 		return err
 	}
 	if err := d.leave(vs.Frontend, srv, belongs, removalOrder...); err != nil {
@@ -299,14 +303,20 @@ func (d *Dataplane) finish(u *update) {
 	}
 }
 
+// realFor sets both thresholds, as the kernel would otherwise wait for a quarter of the connections to end.
+func realFor(vs *model.VirtualServer, rs model.RealServer) ipvs.RealServer {
+	limit := vs.Balancing.MaxConnections
+	return ipvs.RealServer{Addr: rs.Addr, RealOptions: ipvs.RealOptions{Weight: rs.Weight, UpperThreshold: limit, LowerThreshold: limit}}
+}
+
 // compareReals sorts real servers by what must happen to them. The missing ones keep their wanted order.
-func compareReals(wanted []model.RealServer, live []ipvs.RealServer) (missing, altered, leaving []ipvs.RealServer) {
+func compareReals(vs *model.VirtualServer, live []ipvs.RealServer) (missing, altered, leaving []ipvs.RealServer) {
 	unmatched := make(map[netip.AddrPort]ipvs.RealOptions, len(live))
 	for _, rs := range live {
 		unmatched[rs.Addr] = rs.RealOptions
 	}
-	for _, w := range wanted {
-		rs := ipvs.RealServer{Addr: w.Addr, RealOptions: ipvs.RealOptions{Weight: w.Weight}}
+	for _, w := range vs.RealServers {
+		rs := realFor(vs, w)
 		if options, found := unmatched[w.Addr]; !found {
 			missing = append(missing, rs)
 		} else if options != rs.RealOptions {

@@ -70,8 +70,11 @@ func refusedByKernel(err error) bool {
 }
 
 func (d *Dataplane) addEntry(s set, entry ipset.Entry) error {
+	return d.addedEntry(s, entry, d.kernel.Sets.Add(s.name(d.kernel.Family), entry))
+}
+
+func (d *Dataplane) addedEntry(s set, entry ipset.Entry, err error) error {
 	name := s.name(d.kernel.Family)
-	err := d.kernel.Sets.Add(name, entry)
 	if err == nil {
 		d.setSizes[s]++
 	}
@@ -97,7 +100,10 @@ func kindOf(local vip.Local) Kind {
 }
 
 func (d *Dataplane) addLocal(local vip.Local) error {
-	err := d.kernel.Addresses.Add(local, d.node.NodeIP)
+	return d.addedLocal(local, d.kernel.Addresses.Add(local, d.node.NodeIP))
+}
+
+func (d *Dataplane) addedLocal(local vip.Local, err error) error {
 	d.stale = d.stale || errors.Is(err, syscall.ENODEV)
 	return d.wrote(kindOf(local), err, func() string { return "adding " + local.String() })
 }
@@ -106,8 +112,7 @@ func (d *Dataplane) deleteLocal(local vip.Local) error {
 	return d.wrote(kindOf(local), d.kernel.Addresses.Delete(local), func() string { return "deleting " + local.String() })
 }
 
-func (d *Dataplane) createServer(f model.Frontend, options ipvs.Options) error {
-	err := d.kernel.IPVS.Create(f, options)
+func (d *Dataplane) createdServer(f model.Frontend, options ipvs.Options, err error) error {
 	if errors.Is(err, syscall.ENOENT) {
 		err = fmt.Errorf("%w: the kernel has no scheduler %q", err, options.Scheduler)
 	}
@@ -132,7 +137,11 @@ func (d *Dataplane) addReal(f model.Frontend, rs ipvs.RealServer) error {
 		// A listing that ran beside another program's write can miss an entry.
 		return d.updateReal(f, rs)
 	}
-	return d.wrote(KindRealServer, err, func() string { return fmt.Sprintf("adding real server %v to %v", rs.Addr, f) })
+	return d.addedReal(f, rs.Addr, err)
+}
+
+func (d *Dataplane) addedReal(f model.Frontend, addr netip.AddrPort, err error) error {
+	return d.wrote(KindRealServer, err, func() string { return fmt.Sprintf("adding real server %v to %v", addr, f) })
 }
 
 func (d *Dataplane) updateReal(f model.Frontend, rs ipvs.RealServer) error {

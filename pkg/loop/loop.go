@@ -5,6 +5,8 @@ package loop
 import (
 	"context"
 	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
 // Work is what the loop drives. All its methods run on the loop's goroutine.
@@ -17,10 +19,10 @@ type Work interface {
 	Investigate() Outcome
 	// Audit takes one short step of the deep audit, and reports whether the round goes on.
 	Audit() (more bool, outcome Outcome)
-	// Drain finishes draining where it can, for about budget at most.
-	Drain(budget time.Duration) Outcome
-	// DrainDue returns when Drain next has work, or the zero time.
-	DrainDue() time.Time
+	// Advance does what falls due with time, draining and slow starts, for about budget at most.
+	Advance(budget time.Duration) Outcome
+	// AdvanceDue returns when Advance next has work, or the zero time.
+	AdvanceDue() time.Time
 }
 
 // Outcome says whether anything is left to retry.
@@ -138,8 +140,8 @@ func (l *Loop) step() {
 		l.note(l.work.Investigate())
 	case due(l.auditAt):
 		l.audit()
-	case due(l.work.DrainDue()):
-		l.note(l.work.Drain(slice))
+	case due(l.work.AdvanceDue()):
+		l.note(l.work.Advance(slice))
 	}
 }
 
@@ -178,13 +180,7 @@ func (l *Loop) note(outcome Outcome) {
 }
 
 func (l *Loop) nextDue() time.Time {
-	next := l.checkAt
-	for _, at := range []time.Time{l.syncAt, l.retryAt, l.investigateAt, l.auditAt, l.work.DrainDue()} {
-		if !at.IsZero() && at.Before(next) {
-			next = at
-		}
-	}
-	return next
+	return model.Earliest(l.checkAt, l.syncAt, l.retryAt, l.investigateAt, l.auditAt, l.work.AdvanceDue())
 }
 
 func due(at time.Time) bool { return !at.IsZero() && !at.After(time.Now()) }

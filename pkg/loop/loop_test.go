@@ -44,15 +44,15 @@ func (r *recorder) Audit() (bool, Outcome) {
 	return r.left > 0, r.note("audit")
 }
 
-func (r *recorder) Drain(time.Duration) Outcome {
+func (r *recorder) Advance(time.Duration) Outcome {
 	r.drainDue = time.Time{}
 	return r.note("drain")
 }
 
-func (r *recorder) Investigate() Outcome { return r.note("investigate") }
-func (r *recorder) DrainDue() time.Time  { return r.drainDue }
-func (r *recorder) Busy()                {}
-func (r *recorder) Idle()                {}
+func (r *recorder) Investigate() Outcome  { return r.note("investigate") }
+func (r *recorder) AdvanceDue() time.Time { return r.drainDue }
+func (r *recorder) Busy()                 {}
+func (r *recorder) Idle()                 {}
 
 // run drives a loop with a period of 30 s and a least gap of 1 s, while script plays.
 func run(t *testing.T, r *recorder, script func(*Loop)) {

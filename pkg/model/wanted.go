@@ -103,6 +103,8 @@ const (
 // Balancing says how a virtual server picks a real server.
 type Balancing struct {
 	Scheduler string
+	// MaxConnections caps each real server. Zero is no cap.
+	MaxConnections uint32
 	// AffinitySeconds pins a client to its real server. Zero is off.
 	AffinitySeconds uint32
 	// Fallback lets a hashing scheduler pass over a draining real server.
@@ -114,7 +116,7 @@ type Balancing struct {
 // RealServer is one destination of a virtual server.
 type RealServer struct {
 	Addr   netip.AddrPort
-	Weight uint16
+	Weight uint32
 	// Hairpin says that it may be on this node, and so be sent to itself.
 	Hairpin bool
 }

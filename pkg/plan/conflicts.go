@@ -49,7 +49,7 @@ func (p *planner) olderClaimant(f model.Frontend) *tracker.Service {
 			consider(s)
 		}
 	}
-	if winner == p.service {
+	if winner.Name == p.service.Name {
 		return nil
 	}
 	return winner

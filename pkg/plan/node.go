@@ -4,7 +4,6 @@ import (
 	"hash/fnv"
 	"net/netip"
 	"slices"
-	"unique"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
@@ -25,13 +24,15 @@ type Settings struct {
 	MasqueradeAll              bool
 	MasqueradeBit, SteeringBit uint8
 	IgnoreExternalIPs          bool
+	IgnoreAnnotations          bool
+	// HasScheduler says whether the kernel has one of model.Schedulers. Nil means that it has all.
+	HasScheduler func(name string) bool
 }
 
 // Node is one node in one family, ready to plan Services for.
 type Node struct {
 	settings *Settings
 	family   model.Family
-	name     unique.Handle[string]
 	zone     string
 	ip       netip.Addr
 	pods     model.PodDetector
@@ -49,7 +50,7 @@ func NewNode(settings *Settings, family model.Family, node tracker.Node, address
 	hash := fnv.New32a()
 	_, _ = hash.Write([]byte(settings.NodeName))
 	n := &Node{
-		settings: settings, family: family, name: unique.Make(settings.NodeName), zone: node.Zone,
+		settings: settings, family: family, zone: node.Zone,
 		ip: node.IPs[family], pods: settings.Pods[family], addresses: addresses, rotation: hash.Sum32(),
 	}
 	if bind := settings.BindAddress; bind.IsValid() && !bind.IsUnspecified() && model.FamilyOf(bind) == family {

@@ -5,12 +5,23 @@ package plan
 import (
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
+	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
+
+// Input is all that one Service's plan depends on, besides the node.
+type Input struct {
+	// Service is nil if it does not exist.
+	Service *tracker.Service
+	Slices  []*tracker.Slice
+	Claims  Claims
+	// Ramps are those of the Service's previous plan.
+	Ramps *Ramps
+	Now   time.Time
+}
 
 // Plan is the outcome for one Service in one family. The zero value serves nothing.
 type Plan struct {
@@ -19,6 +30,8 @@ type Plan struct {
 	Problems []Problem
 	// NoLocal counts the ports that have a Local policy and no endpoint on this node.
 	NoLocal NoLocal
+	// Ramps is nil unless the Service has a slow start.
+	Ramps *Ramps
 }
 
 // HealthCheck is a Service's healthCheckNodePort. Port is 0 if it has none.
@@ -40,100 +53,93 @@ type planner struct {
 	Plan
 	service   *tracker.Service
 	claims    Claims
+	now       time.Time
 	clusterIP netip.Addr
+	tuning    tuning
 	balancing model.Balancing
-	// external has a virtual server for each external address, with no port yet.
-	external []model.VirtualServer
+	// external has a frontend for each external address, with no port yet.
+	external []frontend
 	// taken has the frontends that a NodePort or an inside view could collide with.
 	taken map[model.Frontend]bool
 	// frontends counts those tried for, and objects the virtual servers, real servers and allowed sources.
 	frontends, objects int
 	// lastSpare is where the search for a free spare port goes on.
 	lastSpare uint16
+	// description is nil unless the reasons are wanted too.
+	description *Description
 }
 
-// Service plans a Service, which may be nil, from its slices.
-func (n *Node) Service(service *tracker.Service, endpointSlices []*tracker.Slice, claims Claims) Plan {
+// frontend is a virtual server that has no endpoints yet.
+type frontend struct {
+	model.VirtualServer
+	kind Kind
+}
+
+// Service plans a Service.
+func (n *Node) Service(in Input) Plan { return n.plan(in, nil) }
+
+func (n *Node) plan(in Input, description *Description) Plan {
+	service := in.Service
 	if service == nil || service.OtherProxy || !service.ClusterIPs[n.family].IsValid() {
 		return Plan{}
 	}
-	p := &planner{Node: n, service: service, claims: claims, clusterIP: service.ClusterIPs[n.family]}
-	if owner := p.clusterIPOwner(p.clusterIP); owner != nil && owner != service {
+	p := &planner{Node: n, service: service, claims: in.Claims, now: in.Now, clusterIP: service.ClusterIPs[n.family], description: description}
+	if owner := p.clusterIPOwner(p.clusterIP); owner != nil && owner.Name != service.Name {
 		p.report(FrontendConflict, fmt.Sprintf("ClusterIP %v belongs to the older Service %v", p.clusterIP, owner.Name))
 		return p.Plan
 	}
-	p.Wanted = &model.Wanted{Terminating: n.addressesOf(endpointSlices, func(e *tracker.Endpoint) bool { return e.Terminating })}
-	p.balancing = balancingFor(n.settings.Scheduler, service.AffinitySeconds)
+	p.Wanted = &model.Wanted{Terminating: n.addressesOf(in.Slices, func(e *tracker.Endpoint) bool { return e.Terminating })}
+	p.chooseBalancing()
+	p.trackRamps(in.Slices, in.Ramps)
 	if service.External != nil {
 		p.planExternalAddresses(service.External)
 	}
 	for _, port := range limited(p, service.Ports, maxPorts, "ports") {
 		if p.frontends <= maxFrontends && p.objects <= maxObjects {
-			p.planPort(port, n.candidates(port, endpointSlices))
+			p.planPort(port, p.candidates(port, in.Slices))
 		}
 	}
 	if service.HealthCheckPort != 0 {
-		p.planHealthCheck(endpointSlices)
+		p.planHealthCheck(in.Slices)
 	}
 	return p.Plan
 }
 
-func balancingFor(scheduler string, affinitySeconds uint32) model.Balancing {
-	return model.Balancing{
-		Scheduler: scheduler, AffinitySeconds: affinitySeconds,
-		Fallback: isHashing(scheduler),
-		// As under kube-proxy. Without it, all clients behind one address share one endpoint.
-		HashPort: scheduler == "mh",
-	}
-}
-
-func isHashing(scheduler string) bool { return scheduler == "sh" || scheduler == "mh" }
-
-// view is the endpoints that a class of client may reach, and the answer if there are none.
-type view struct {
-	reals   []model.RealServer
-	verdict model.Verdict
-}
-
-func (p *planner) planPort(port tracker.Port, endpoints []candidate) {
-	cluster := view{reals: p.realServers(limited(p, p.clusterSet(endpoints), maxEndpoints, "endpoints"), p.balancing)}
-	if len(cluster.reals) == 0 {
-		cluster.verdict = model.Refuse
-	}
-	internal, external := cluster, cluster
-	if p.service.InternalLocal || p.service.ExternalLocal {
-		local := view{p.realServers(limited(p, p.localSet(endpoints), maxEndpoints, "endpoints"), p.balancing), cluster.verdict}
-		if len(local.reals) == 0 && cluster.verdict == model.Serve {
-			local.verdict = model.Drop
-		}
-		if p.service.InternalLocal {
-			internal = local
-			p.NoLocal.Internal += oneIf(len(local.reals) == 0)
-		}
-		if p.service.ExternalLocal {
-			external = local
-			p.NoLocal.External += oneIf(len(local.reals) == 0)
-		}
-	}
-
+// planPort gives each frontend the view of outside clients. Where pods and the
+// node must see other endpoints, they are diverted to an inside view.
+func (p *planner) planPort(port tracker.Port, endpoints selection) {
+	views := p.viewsOf(endpoints)
 	if !p.tryFrontend() {
 		return
 	}
-	inside := p.onClusterIP(port.Port, port.Protocol)
-	p.add(inside, internal)
-	frontends := p.externalFrontends(port)
-	if len(frontends) > 0 && p.service.ExternalLocal && p.service.InternalLocal {
-		// Pods and the node get every endpoint on external frontends, and the ClusterIP has only local ones.
-		inside = p.onClusterIP(p.sparePort(port), port.Protocol)
-		p.add(inside, view{cluster.reals, model.Refuse})
-	}
-	for _, vs := range frontends {
-		vs.Masquerade = model.MasqueradeEveryone
-		if p.service.ExternalLocal {
-			vs.Masquerade, vs.InsideView = model.MasqueradeNode, inside.AddrPort()
-			vs.PassesPods = vs.Steered && isAmong(endpoints, vs.AddrPort())
+	clusterIP, externals := p.onClusterIP(port.Port, port.Protocol, ClusterIP), p.externalFrontends(port)
+	prefersForOutside := p.tuning.preferLocal == preferForOutside
+	divertsClusterIP := prefersForOutside && !p.service.InternalLocal
+	divertsExternals := len(externals) > 0 && (prefersForOutside || p.service.ExternalLocal)
+
+	inside := clusterIP
+	if divertsClusterIP || divertsExternals && p.service.InternalLocal {
+		inside = p.onClusterIP(p.sparePort(port), port.Protocol, InsideView)
+		closed := views.inside
+		closed.verdict = model.Refuse
+		if !p.add(inside, port, closed) {
+			return
 		}
-		p.add(vs, external)
+	}
+	if divertsClusterIP {
+		clusterIP.InsideView = inside.AddrPort()
+	}
+	if !p.add(clusterIP, port, views.clusterIP) {
+		return
+	}
+	for _, f := range externals {
+		if f.Masquerade = model.MasqueradeEveryone; p.service.ExternalLocal {
+			f.Masquerade = model.MasqueradeNode
+		}
+		if divertsExternals {
+			f.InsideView, f.PassesPods = inside.AddrPort(), f.Steered && isAmong(endpoints.chosen, f.AddrPort())
+		}
+		p.add(f, port, views.external)
 	}
 }
 
@@ -144,17 +150,22 @@ func (p *planner) tryFrontend() bool {
 	return p.frontends <= maxFrontends
 }
 
-func (p *planner) add(vs model.VirtualServer, v view) {
-	if p.objects += 1 + len(v.reals) + len(vs.SourceRanges); p.objects > maxObjects {
+// add reports whether the virtual server fits the Service's limit.
+func (p *planner) add(f frontend, port tracker.Port, v view) bool {
+	if p.objects += 1 + len(v.reals) + len(f.SourceRanges); p.objects > maxObjects {
 		p.report(LimitExceeded, fmt.Sprintf("The Service needs more than %d virtual servers, real servers and allowed sources, and only that many are written", maxObjects))
-		return
+		return false
 	}
-	vs.Balancing, vs.RealServers, vs.Verdict = p.balancing, v.reals, v.verdict
-	p.Wanted.VirtualServers = append(p.Wanted.VirtualServers, vs)
+	f.Balancing, f.RealServers, f.Verdict = v.balancing, v.reals, v.verdict
+	p.Wanted.VirtualServers = append(p.Wanted.VirtualServers, f.VirtualServer)
+	if p.description != nil {
+		p.describe(f, port, v)
+	}
+	return true
 }
 
-func (p *planner) onClusterIP(port uint16, protocol model.Protocol) model.VirtualServer {
-	vs := model.VirtualServer{Frontend: model.Frontend{Addr: p.clusterIP, Port: port, Protocol: protocol}}
+func (p *planner) onClusterIP(port uint16, protocol model.Protocol, kind Kind) frontend {
+	vs := newFrontend(model.Frontend{Addr: p.clusterIP, Port: port, Protocol: protocol}, kind)
 	vs.Reserved = true
 	switch {
 	case p.holds(p.clusterIP):
@@ -165,6 +176,10 @@ func (p *planner) onClusterIP(port uint16, protocol model.Protocol) model.Virtua
 		vs.Claim = model.Bound
 	}
 	return vs
+}
+
+func newFrontend(f model.Frontend, kind Kind) frontend {
+	return frontend{model.VirtualServer{Frontend: f}, kind}
 }
 
 // sparePort finds a port of the ClusterIP for an inside view. It follows from the
@@ -188,84 +203,8 @@ func (p *planner) take(f model.Frontend) bool {
 	return free
 }
 
-func (p *planner) planExternalAddresses(external *tracker.External) {
-	if len(external.Invalid) > 0 {
-		p.report(InvalidService, "These values cannot be used and are left out: "+strings.Join(external.Invalid, ", "))
-	}
-	// An address that is in both lists is a load-balancer IP, so that its source ranges hold.
-	addrs := slices.Clone(external.LoadBalancerIPs)
-	for _, addr := range external.IPs {
-		if !p.settings.IgnoreExternalIPs && !has(external.LoadBalancerIPs, addr) {
-			addrs = append(addrs, addr)
-		}
-	}
-	addrs = slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return model.FamilyOf(addr) != p.family || addr == p.clusterIP })
-	for _, addr := range limited(p, addrs, maxExternalAddresses, "external addresses") {
-		if owner := p.clusterIPOwner(addr); owner != nil {
-			p.report(FrontendConflict, fmt.Sprintf("External address %v is the ClusterIP of Service %v", addr, owner.Name))
-			continue
-		}
-		vs := model.VirtualServer{Frontend: model.Frontend{Addr: addr}}
-		// The node's own address is local already, and its other ports are the host's.
-		if vs.Steered = !p.holds(addr); vs.Steered && p.settings.Binding == model.BindAll {
-			vs.Claim = model.Bound
-		}
-		if has(external.LoadBalancerIPs, addr) {
-			vs.Guarded, vs.SourceRanges = p.sourceRanges(external, addr)
-		}
-		p.external = append(p.external, vs)
-	}
-}
-
-// sourceRanges returns, in order, who may reach a load-balancer IP.
-func (p *planner) sourceRanges(external *tracker.External, loadBalancer netip.Addr) (guarded bool, ranges []netip.Prefix) {
-	for _, source := range external.SourceRanges {
-		if model.FamilyOf(source.Addr()) == p.family {
-			ranges = append(ranges, source)
-		}
-	}
-	// A range that could not be read was still meant to keep someone out.
-	if len(ranges) == 0 && !external.BadSourceRange || slices.ContainsFunc(ranges, isEverything) {
-		return false, nil
-	}
-	ranges = limited(p, ranges, maxSourceRanges, "source ranges")
-	// The node's packets come from this address wherever it is bound.
-	if contains(ranges, p.ip) && !contains(ranges, loadBalancer) {
-		ranges = append(ranges, netip.PrefixFrom(loadBalancer, loadBalancer.BitLen()))
-		slices.SortFunc(ranges, netip.Prefix.Compare)
-	}
-	return true, ranges
-}
-
-// externalFrontends returns a port's frontends on external and node addresses, less those that others hold.
-func (p *planner) externalFrontends(port tracker.Port) []model.VirtualServer {
-	var frontends []model.VirtualServer
-	for _, vs := range p.external {
-		if vs.Port, vs.Protocol = port.Port, port.Protocol; p.tryFrontend() {
-			frontends = append(frontends, vs)
-		}
-	}
-	for _, addr := range p.nodePortAddresses {
-		if port.NodePort == 0 || p.clusterIPOwner(addr) != nil {
-			continue
-		}
-		f := model.Frontend{Addr: addr, Port: port.NodePort, Protocol: port.Protocol}
-		isExternal := p.service.HasPort(f.Port, f.Protocol) && slices.ContainsFunc(p.external, func(vs model.VirtualServer) bool { return vs.Addr == addr })
-		if !isExternal && p.take(f) && p.tryFrontend() {
-			frontends = append(frontends, model.VirtualServer{Frontend: f})
-		}
-	}
-	return slices.DeleteFunc(frontends, func(vs model.VirtualServer) bool {
-		winner := p.olderClaimant(vs.Frontend)
-		if winner != nil {
-			p.report(FrontendConflict, fmt.Sprintf("%v belongs to the older Service %v", vs.Frontend, winner.Name))
-		}
-		return winner != nil
-	})
-}
-
 func (p *planner) planHealthCheck(endpointSlices []*tracker.Slice) {
-	local := p.addressesOf(endpointSlices, func(e *tracker.Endpoint) bool { return e.Ready && e.Node == p.name })
+	local := p.addressesOf(endpointSlices, func(e *tracker.Endpoint) bool { return e.Ready && e.Node() == p.settings.NodeName })
 	p.Health = HealthCheck{Port: p.service.HealthCheckPort, LocalEndpoints: len(local), Addresses: p.healthAddresses}
 	open := func(addr netip.Addr) {
 		p.Wanted.OpenPorts = append(p.Wanted.OpenPorts, model.Frontend{Addr: addr, Port: p.Health.Port, Protocol: model.TCP})

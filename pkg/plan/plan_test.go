@@ -25,6 +25,8 @@ type scene struct {
 	slices    []*discoveryv1.EndpointSlice
 	family    model.Family
 	addresses []netip.Addr
+	ramps     *Ramps
+	now       time.Time
 }
 
 type edit func(*scene)
@@ -57,7 +59,7 @@ func planFor(edits ...edit) Plan {
 	cluster.Take(s.family, func(c tracker.Changes) {
 		for _, change := range c.Services {
 			if change.Name.Name == "web" {
-				result = NewNode(&s.settings, s.family, c.Node, c.Addresses).Service(change.Service, change.Slices, c.Claims)
+				result = NewNode(&s.settings, s.family, c.Node, c.Addresses).Service(Input{Service: change.Service, Slices: change.Slices, Claims: c.Claims, Ramps: s.ramps, Now: s.now})
 			}
 		}
 	})
@@ -308,7 +310,7 @@ func TestNodesStartAtDifferentEndpointsUnlessTheyHash(t *testing.T) {
 }
 
 func TestOverflowSchedulerIsNotCappedAtOneConnection(t *testing.T) {
-	for scheduler, want := range map[string]uint16{"rr": 1, "ovf": 65535} {
+	for scheduler, want := range map[string]uint32{"rr": 1, "ovf": 65535} {
 		p := planFor(pods("1"), func(s *scene) { s.settings.Scheduler = scheduler })
 		if got := p.Wanted.VirtualServers[0].RealServers[0].Weight; got != want {
 			t.Errorf("%s: got weight %d, want %d", scheduler, got, want)

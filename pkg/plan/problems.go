@@ -21,9 +21,10 @@ type Reason string
 
 // The reasons.
 const (
-	FrontendConflict Reason = "FrontendConflict"
-	InvalidService   Reason = "InvalidService"
-	LimitExceeded    Reason = "LimitExceeded"
+	FrontendConflict  Reason = "FrontendConflict"
+	InvalidAnnotation Reason = "InvalidAnnotation"
+	InvalidService    Reason = "InvalidService"
+	LimitExceeded     Reason = "LimitExceeded"
 )
 
 // Problem is a part of a Service that is not served, and why.

@@ -2,12 +2,12 @@ package proxy
 
 import (
 	"errors"
+	"sync"
 	"time"
 
 	"k8s.io/klog/v2"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
@@ -31,18 +31,27 @@ type family struct {
 	triggers []time.Time
 
 	// These have only the Services that there is something to say about.
-	problems      map[model.ServiceName][]plan.Problem
 	failures      map[model.ServiceName]*failure
-	unboundChecks map[model.ServiceName]health.Check
+	unboundChecks map[model.ServiceName]unboundCheck
 	noLocal       map[model.ServiceName]plan.NoLocal
 	noLocalTotal  plan.NoLocal
+	// rising says when a Service's weights next rise, and rampsDue when the first does.
+	rising   map[model.ServiceName]time.Time
+	rampsDue time.Time
+
+	// mu guards what other goroutines read. The loop alone writes it, and reads it without the lock.
+	mu       sync.Mutex
+	status   Status
+	problems map[model.ServiceName][]plan.Problem
+	ramps    map[model.ServiceName]*plan.Ramps
 }
 
 func newFamily(options *Options, kernel Kernel) *family {
 	f := &family{
 		Options: options, id: kernel.Family,
 		problems: map[model.ServiceName][]plan.Problem{}, failures: map[model.ServiceName]*failure{},
-		unboundChecks: map[model.ServiceName]health.Check{}, noLocal: map[model.ServiceName]plan.NoLocal{},
+		unboundChecks: map[model.ServiceName]unboundCheck{}, noLocal: map[model.ServiceName]plan.NoLocal{},
+		rising: map[model.ServiceName]time.Time{}, ramps: map[model.ServiceName]*plan.Ramps{}, status: Status{Family: kernel.Family},
 	}
 	f.dataplane = dataplane.New(kernel.Kernel, f, options.Now)
 	if kernel.Inheritance != nil {
@@ -69,14 +78,15 @@ func (f *family) sync(retry bool) {
 	}
 	if retry {
 		f.dataplane.Retry()
-		for name, check := range f.unboundChecks {
-			f.serveHealthCheck(name, check)
+		for name, unbound := range f.unboundChecks {
+			f.serveHealthCheck(name, unbound.check)
 		}
 	}
 	f.settle(f.dataplane.Apply(), retry)
 	for i := range plans {
 		f.announce(&plans[i])
 	}
+	f.publish()
 	metrics.SetNoLocalEndpoints(f.id, f.noLocalTotal.Internal, f.noLocalTotal.External)
 	if f.inSync() {
 		f.synced(started)
@@ -91,8 +101,11 @@ func (f *family) plan() (plans []planned) {
 		f.dataplane.SetNode(node.Rules())
 		f.triggers = append(f.triggers, changes.Triggers...)
 		plans = make([]planned, len(changes.Services))
+		now := f.Now()
 		for i, change := range changes.Services {
-			plans[i] = planned{change.Name, node.Service(change.Service, change.Slices, changes.Claims)}
+			in := plan.Input{Service: change.Service, Slices: change.Slices, Claims: changes.Claims, Ramps: f.ramps[change.Name], Now: now}
+			plans[i] = planned{change.Name, node.Service(in)}
+			f.keepRamps(change.Name, plans[i].Ramps)
 		}
 	})
 	for _, urgent := range []bool{true, false} {
@@ -141,6 +154,9 @@ func (f *family) synced(started time.Time) {
 		metrics.Programmed(f.id, now.Sub(trigger))
 	}
 	f.triggers = nil
+	f.mu.Lock()
+	f.status.LastSync = now
+	f.mu.Unlock()
 	f.Monitor.Synced(f.id)
 	if f.Tracker.Waiting(f.id) {
 		f.Monitor.Queued(f.id)
@@ -160,7 +176,7 @@ func (f *family) settle(err error, retried bool) {
 	}
 	f.err = err
 	f.reportFailures(retried)
-	f.publishCounts()
+	f.publish()
 }
 
 func (f *family) failing() bool { return f.err != nil || len(f.failures)+len(f.unboundChecks) > 0 }
@@ -176,11 +192,6 @@ func (f *family) outcome() loop.Outcome {
 		return loop.NewlyFailing
 	}
 	return loop.StillFailing
-}
-
-func (f *family) publishCounts() {
-	virtualServers, draining := f.dataplane.Counts()
-	metrics.SetState(f.id, virtualServers, draining, len(f.failures))
 }
 
 // Wrote implements dataplane.Observer.

@@ -97,21 +97,20 @@ func (p *Proxy) Audit() (more bool, outcome loop.Outcome) {
 	return more, outcome
 }
 
-// Drain implements loop.Work.
-func (p *Proxy) Drain(budget time.Duration) loop.Outcome {
+// Advance implements loop.Work.
+func (p *Proxy) Advance(budget time.Duration) loop.Outcome {
 	return p.each(func(f *family) {
+		f.raiseRamps()
 		f.dataplane.Drain(budget)
 		f.reportFailures(false)
-		f.publishCounts()
+		f.publish()
 	})
 }
 
-// DrainDue implements loop.Work.
-func (p *Proxy) DrainDue() (due time.Time) {
+// AdvanceDue implements loop.Work.
+func (p *Proxy) AdvanceDue() (due time.Time) {
 	for _, f := range p.families {
-		if at := f.dataplane.DrainDue(); !at.IsZero() && (due.IsZero() || at.Before(due)) {
-			due = at
-		}
+		due = model.Earliest(due, f.dataplane.DrainDue(), f.rampsDue)
 	}
 	return due
 }

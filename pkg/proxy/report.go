@@ -31,6 +31,12 @@ type failure struct {
 	reported bool
 }
 
+// unboundCheck is a health-check port that could not be opened.
+type unboundCheck struct {
+	check health.Check
+	err   error
+}
+
 // announce tells the outside about a plan that has been written.
 func (f *family) announce(p *planned) {
 	f.serveHealthCheck(p.name, health.Check(p.Health))
@@ -38,7 +44,9 @@ func (f *family) announce(p *planned) {
 	previous := f.noLocal[p.name]
 	f.noLocalTotal.Internal += p.NoLocal.Internal - previous.Internal
 	f.noLocalTotal.External += p.NoLocal.External - previous.External
-	if f.noLocal[p.name] = p.NoLocal; p.NoLocal == (plan.NoLocal{}) {
+	if p.NoLocal != (plan.NoLocal{}) {
+		f.noLocal[p.name] = p.NoLocal
+	} else {
 		delete(f.noLocal, p.name)
 	}
 
@@ -47,7 +55,11 @@ func (f *family) announce(p *planned) {
 			f.warn(events.Warning{Service: p.name, Reason: string(problem.Reason), Message: problem.Message, OnEveryNode: true})
 		}
 	}
-	if f.problems[p.name] = p.Problems; len(p.Problems) == 0 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(p.Problems) > 0 {
+		f.problems[p.name] = p.Problems
+	} else {
 		delete(f.problems, p.name)
 	}
 }
@@ -62,7 +74,7 @@ func (f *family) serveHealthCheck(name model.ServiceName, check health.Check) {
 		f.newlyFailing = true
 		f.warn(events.Warning{Service: name, Reason: reasonHealthPortBusy, Message: f.onThisNode(err)})
 	}
-	f.unboundChecks[name] = check
+	f.unboundChecks[name] = unboundCheck{check, err}
 }
 
 // reportFailures logs each failure as it begins, and raises an Event once it has lasted.

@@ -31,6 +31,8 @@ type Service struct {
 	Ports []Port
 	// External is nil if the Service has no address outside the cluster, and nothing was invalid.
 	External *External
+	// Annotations is nil if it has none that is meant for us.
+	Annotations *Annotations
 
 	AffinitySeconds uint32
 	HealthCheckPort uint16
@@ -76,7 +78,7 @@ func ServiceFrom(in *corev1.Service) *Service {
 	if _, s.OtherProxy = in.Labels[labelProxyName]; s.OtherProxy {
 		return s
 	}
-	s.Ports = external.parsePorts(spec)
+	s.Ports, s.Annotations = external.parsePorts(spec), annotationsFrom(in.Annotations)
 	s.InternalLocal = spec.InternalTrafficPolicy != nil && *spec.InternalTrafficPolicy == corev1.ServiceInternalTrafficPolicyLocal
 	s.ExternalLocal = spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	s.AffinitySeconds = affinitySeconds(spec)

@@ -27,12 +27,24 @@ type Slice struct {
 // Endpoint is one backend, with the API's defaults applied to its conditions.
 type Endpoint struct {
 	Addr netip.Addr
-	// Node is the zero handle if the endpoint names none.
-	Node unique.Handle[string]
+	// Pod is empty unless the endpoint refers to one.
+	Pod   string
+	place unique.Handle[place]
 	// Hints is nil if it has none.
 	Hints                       *Hints
 	Ready, Serving, Terminating bool
 }
+
+// place is shared by all the endpoints of a node.
+type place struct {
+	node, zone string
+}
+
+// Node is empty if the endpoint names none.
+func (e *Endpoint) Node() string { return e.place.Value().node }
+
+// Zone is empty if the endpoint names none.
+func (e *Endpoint) Zone() string { return e.place.Value().zone }
 
 // Hints name the nodes and zones that should use an endpoint.
 type Hints struct {
@@ -74,12 +86,13 @@ func endpointFrom(in *discoveryv1.Endpoint) (Endpoint, bool) {
 	addr, ok := parseAddr(in.Addresses[0])
 	e := Endpoint{
 		Addr:        addr,
+		place:       unique.Make(place{ptr.Deref(in.NodeName, ""), ptr.Deref(in.Zone, "")}),
 		Ready:       ptr.Deref(in.Conditions.Ready, true),
 		Serving:     ptr.Deref(in.Conditions.Serving, true),
 		Terminating: ptr.Deref(in.Conditions.Terminating, false),
 	}
-	if node := ptr.Deref(in.NodeName, ""); node != "" {
-		e.Node = unique.Make(node)
+	if in.TargetRef != nil && in.TargetRef.Kind == "Pod" {
+		e.Pod = in.TargetRef.Name
 	}
 	if in.Hints != nil {
 		e.Hints = &Hints{}

@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -139,13 +137,6 @@ func (t *Tracker) SetNode(node Node) {
 	t.node = node
 }
 
-// Node returns what SetNode was last given.
-func (t *Tracker) Node() Node {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.node
-}
-
 // SetAddresses records, in order, the addresses that this machine holds.
 func (t *Tracker) SetAddresses(addrs []netip.Addr) {
 	t.mu.Lock()
@@ -243,14 +234,13 @@ func (t *Tracker) Take(family model.Family, use func(Changes)) {
 	use(changes)
 }
 
-// UID returns the UID of a Service, or "".
-func (t *Tracker) UID(name model.ServiceName) types.UID {
+// Touch has a Service planned again, although nothing about it has changed.
+func (t *Tracker) Touch(name model.ServiceName, family model.Family) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if e := t.entries[name]; e != nil && e.service != nil {
-		return e.service.UID
+	if e := t.entries[name]; e != nil {
+		t.touch(e, family)
 	}
-	return ""
 }
 
 // Waiting reports whether a family has something to take.

@@ -33,8 +33,8 @@ func (tr *trial) replaceSpread(count int) (changed []workload.Service, goals []g
 	count = min(count, len(tr.services))
 	stride := len(tr.services) / count
 	for i := range count {
-		// The offset varies, so that every type of Service gets its share.
-		s, g := tr.replace(i*stride + i/2%stride)
+		// The offset varies, so that every type of Service and every namespace gets its share.
+		s, g := tr.replace(i*stride + i*37%stride)
 		changed, goals = append(changed, s), append(goals, g)
 	}
 	return changed, shuffled(goals)

@@ -130,26 +130,40 @@ func (tr *trial) plainExchanges(n *lab.Node, server *lab.Host) [2]exchange {
 	}
 }
 
-// measureTraffic alternates between the proxy's node and the bare one, so that both meet the same noise.
+// newTrackingNode returns a node with no proxy, and one NAT rule that matches
+// nothing. That makes the kernel track connections, as any kind of NAT needs.
+func (tr *trial) newTrackingNode() *lab.Node {
+	n := lab.NewCluster(tr.t, lab.ClusterOptions{}).B
+	n.Restore(tr.t, lab.IPv4, "*nat", "-A POSTROUTING -d 192.0.2.1 -j MASQUERADE", "COMMIT")
+	return n
+}
+
+// measureTraffic alternates between the proxy's node and two without a proxy, so that all meet the same noise.
 func (tr *trial) measureTraffic() {
 	if !tr.ready(0) {
 		return
 	}
+	nodes := [...]*lab.Node{tr.node, tr.bare, tr.newTrackingNode()}
 	for _, path := range []struct {
-		rows          [2]results.Row
-		proxied, bare *lab.Host
+		rows   [2]results.Row
+		server func(*lab.Node) *lab.Host
 	}{
-		{[2]results.Row{results.HostTCP, results.HostUDP}, tr.node.Host, tr.bare.Host},
-		{[2]results.Row{results.ForwardedTCP, results.ForwardedUDP}, tr.node.Pods[1], tr.bare.Pods[1]},
+		{[2]results.Row{results.HostTCP, results.HostUDP}, func(n *lab.Node) *lab.Host { return n.Host }},
+		{[2]results.Row{results.ForwardedTCP, results.ForwardedUDP}, func(n *lab.Node) *lab.Host { return n.Pods[1] }},
 	} {
-		proxied, bare := tr.plainExchanges(tr.node, path.proxied), tr.plainExchanges(tr.bare, path.bare)
+		var exchanges [len(nodes)][2]exchange
+		for i, n := range nodes {
+			exchanges[i] = tr.plainExchanges(n, path.server(n))
+		}
 		for protocol, row := range path.rows {
-			var with, without []float64
+			var times [len(nodes)][]float64
 			for range batches {
-				with, without = append(with, proxied[protocol].batch()), append(without, bare[protocol].batch())
+				for i := range nodes {
+					times[i] = append(times[i], exchanges[i][protocol].batch())
+				}
 			}
-			f := results.Median(with)
-			f.Baseline = results.Median(without).Value
+			f := results.Median(times[0])
+			f.Baseline, f.Tracking = results.Median(times[1]).Value, results.Median(times[2]).Value
 			tr.record(row, f)
 		}
 	}

@@ -98,6 +98,15 @@ func (k *Kernel) write(call string, change func() error) error {
 	return err
 }
 
+// each makes a batch of writes, any of which can fail alone.
+func each[Item any](items []Item, write func(Item) error) []error {
+	outcomes := make([]error, len(items))
+	for i, item := range items {
+		outcomes[i] = write(item)
+	}
+	return outcomes
+}
+
 // flows does nothing, as the fake has no packets and so no conntrack entries.
 type flows struct{}
 

@@ -101,6 +101,10 @@ func (k sets) Add(name string, entry ipset.Entry) error {
 	})
 }
 
+func (k sets) AddAll(name string, entries []ipset.Entry) []error {
+	return each(entries, func(entry ipset.Entry) error { return k.Add(name, entry) })
+}
+
 func (k sets) Delete(name string, entry ipset.Entry) error {
 	return k.write("ipset delete", func() error {
 		err := k.fit(name, entry)

@@ -143,3 +143,21 @@ func (k table) DeleteReal(f model.Frontend, addr netip.AddrPort) error {
 		return err
 	})
 }
+
+func (k table) CreateAll(servers []ipvs.NewServer) []error {
+	return each(servers, func(vs ipvs.NewServer) error { return k.Create(vs.Frontend, vs.Options) })
+}
+
+func (k table) AddReals(reals []ipvs.NewReal) []error {
+	return each(reals, func(r ipvs.NewReal) error { return k.AddReal(r.Frontend, r.Real) })
+}
+
+// Usage takes every connection for an active one, and counts no packets.
+func (k table) Usage(f model.Frontend) (usage ipvs.Usage, found bool, err error) {
+	reals, err := k.RealServers(f)
+	for _, r := range reals {
+		usage.Active += uint32(r.Connections)
+		usage.Reals = append(usage.Reals, ipvs.RealUsage{Addr: r.Addr, Weight: r.Weight, Traffic: ipvs.Traffic{Active: uint32(r.Connections)}})
+	}
+	return usage, err == nil && k.servers[f] != nil, err
+}

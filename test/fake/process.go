@@ -61,10 +61,10 @@ func (p *Process) AuditAll() {
 	}
 }
 
-// Pass lets time pass, and drains what is due by then.
+// Pass lets time pass, and does what is due by then.
 func (p *Process) Pass(d time.Duration) {
 	p.Clock = p.Clock.Add(d)
-	p.Drain(time.Hour)
+	p.Advance(time.Hour)
 }
 
 type ports struct{ *Process }

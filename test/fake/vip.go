@@ -73,6 +73,10 @@ func (k addresses) Add(local vip.Local, source netip.Addr) error {
 	})
 }
 
+func (k addresses) AddAll(locals []vip.Local, source netip.Addr) []error {
+	return each(locals, func(local vip.Local) error { return k.Add(local, source) })
+}
+
 func (k addresses) Delete(local vip.Local) error {
 	return k.write("address delete", func() error {
 		delete(k.locals, local)

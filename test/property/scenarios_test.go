@@ -154,7 +154,7 @@ func TestDrainingEndsWithTheConnectionsOrSoonAfterThePod(t *testing.T) {
 	kernel.SetConnections(tcp("10.96.0.1"), tcp("10.0.0.3").AddrPort(), 0)
 	p.Pass(15 * time.Second)
 	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1")
-	if p.Pass(time.Hour); !p.DrainDue().IsZero() {
+	if p.Pass(time.Hour); !p.AdvanceDue().IsZero() {
 		t.Error("draining goes on with nothing to drain")
 	}
 }

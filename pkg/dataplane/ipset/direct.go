@@ -90,7 +90,7 @@ func parseEntry(data []byte) (entry Entry) {
 
 // Has implements Sets.
 func (k *Kernel) Has(name string, entry Entry) (bool, error) {
-	err := k.send(nl.IPSET_CMD_TEST, name, entry)
+	err := k.send(nl.IPSET_CMD_TEST, name, entry)[0]
 	if errors.Is(err, errNotInSet) {
 		return false, nil
 	}
@@ -98,19 +98,27 @@ func (k *Kernel) Has(name string, entry Entry) (bool, error) {
 }
 
 // Add implements Sets.
-func (k *Kernel) Add(name string, entry Entry) error {
-	if err := k.send(nl.IPSET_CMD_ADD, name, entry); !errors.Is(err, errHashFull) {
-		return err
+func (k *Kernel) Add(name string, entry Entry) error { return k.AddAll(name, []Entry{entry})[0] }
+
+// AddAll implements Sets.
+func (k *Kernel) AddAll(name string, entries []Entry) []error {
+	outcomes := k.send(nl.IPSET_CMD_ADD, name, entries...)
+	for i, err := range outcomes {
+		if errors.Is(err, errHashFull) {
+			outcomes[i] = ErrFull
+		}
 	}
-	return ErrFull
+	return outcomes
 }
 
 // Delete implements Sets.
-func (k *Kernel) Delete(name string, entry Entry) error { return k.send(nl.IPSET_CMD_DEL, name, entry) }
+func (k *Kernel) Delete(name string, entry Entry) error {
+	return k.send(nl.IPSET_CMD_DEL, name, entry)[0]
+}
 
-func (k *Kernel) send(command uint16, name string, entry Entry) error {
-	return k.direct.Do(func(s *direct.Socket) error {
-		begin(s, command, unix.NLM_F_ACK)
+func (k *Kernel) send(command uint16, name string, entries ...Entry) []error {
+	return direct.WriteAll(k.direct, entries, func(s *direct.Socket, entry Entry) {
+		begin(s, command, 0)
 		s.Text(nl.IPSET_ATTR_SETNAME, name)
 		s.Nest(nl.IPSET_ATTR_DATA, func() {
 			putAddr(s, nl.IPSET_ATTR_IP, entry.Addr)
@@ -125,7 +133,6 @@ func (k *Kernel) send(command uint16, name string, entry Entry) error {
 				s.Bytes(nl.IPSET_ATTR_CIDR2, byte(entry.Source.Bits()))
 			}
 		})
-		return s.Send(func([]byte) {})
 	})
 }
 

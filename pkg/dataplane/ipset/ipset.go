@@ -27,6 +27,8 @@ type Sets interface {
 	// Add and Delete succeed if there is nothing to do.
 	Add(name string, entry Entry) error
 	Delete(name string, entry Entry) error
+	// AddAll is Add for many, with an outcome for each.
+	AddAll(name string, entries []Entry) []error
 }
 
 // Type is the kernel's name for what a set holds.
@@ -92,10 +94,7 @@ func New() *Kernel {
 
 // Create implements Sets.
 func (k *Kernel) Create(name string, shape Shape) error {
-	options := netlink.IpsetCreateOptions{Family: unix.AF_INET, Revision: revision, MaxElements: MaxEntries}
-	if shape.Family == model.IPv6 {
-		options.Family = unix.AF_INET6
-	}
+	options := netlink.IpsetCreateOptions{Family: uint8(bounded.AddressFamily(shape.Family)), Revision: revision, MaxElements: MaxEntries}
 	return k.conn.Do(func(h *netlink.Handle) error { return h.IpsetCreate(name, string(shape.Type), options) })
 }
 

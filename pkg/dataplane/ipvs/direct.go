@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+	"slices"
 	"syscall"
 
 	"github.com/vishvananda/netlink"
@@ -23,86 +24,102 @@ const (
 	attrService, attrDest                = 1, 2
 	svcFamily, svcProtocol, svcAddr      = 1, 2, 3
 	svcPort, svcScheduler, svcFlags      = 4, 6, 7
-	svcTimeout, svcNetmask               = 8, 9
+	svcTimeout, svcNetmask, svcStats64   = 8, 9, 12
 	destAddr, destPort, destForwarding   = 1, 2, 3
 	destWeight, destUpper, destLower     = 4, 5, 6
 	destActive, destInactive, destFamily = 7, 8, 11
+	destStats64                          = 12
 	genlHeaderSize, genlInterfaceVersion = 4, 1
 )
 
-// call sends a command about a frontend. The function more adds to the virtual server's attributes.
-func call[Result any](k *Kernel, command uint8, flags uint16, f model.Frontend, finish func(*direct.Socket) (Result, error), more func(*direct.Socket)) (Result, error) {
+// messenger is the number that the kernel gave IPVS when it was loaded.
+type messenger uint16
+
+func (k *Kernel) messenger() (messenger, error) {
 	if k.messageKind == 0 {
 		family, err := bounded.Run(func() (*netlink.GenlFamily, error) { return netlink.GenlFamilyGet("IPVS") })
 		if err != nil {
-			var none Result
-			return none, err
+			return 0, err
 		}
-		k.messageKind = family.ID
+		k.messageKind = messenger(family.ID)
 	}
-	kind := k.messageKind
-	return bounded.Call(k.direct, func(s *direct.Socket) (Result, error) {
-		s.Begin(kind, flags, command, genlInterfaceVersion, 0, 0)
-		s.Nest(attrService, func() {
-			s.Uint16(svcFamily, addressFamily(f.Addr))
-			s.Uint16(svcProtocol, uint16(f.Protocol))
-			s.Bytes(svcAddr, f.Addr.AsSlice()...)
-			s.Port(svcPort, f.Port)
-			if more != nil {
-				more(s)
-			}
-		})
-		return finish(s)
+	return k.messageKind, nil
+}
+
+// begin starts a command about a frontend, with its options unless they are nil.
+func (m messenger) begin(s *direct.Socket, command uint8, flags uint16, f model.Frontend, options *Options) {
+	s.Begin(uint16(m), flags, command, genlInterfaceVersion, 0, 0)
+	s.Nest(attrService, func() {
+		s.Uint16(svcFamily, uint16(bounded.AddressFamily(model.FamilyOf(f.Addr))))
+		s.Uint16(svcProtocol, uint16(f.Protocol))
+		s.Bytes(svcAddr, f.Addr.AsSlice()...)
+		s.Port(svcPort, f.Port)
+		if options != nil {
+			s.Text(svcScheduler, options.Scheduler)
+			// The flags, and a mask of those to set.
+			s.Bytes(svcFlags, append(binary.NativeEndian.AppendUint32(make([]byte, 0, 8), options.Flags), 0xff, 0xff, 0xff, 0xff)...)
+			s.Uint32(svcTimeout, options.Timeout)
+			s.Uint32(svcNetmask, options.Netmask)
+		}
 	})
 }
 
-func acknowledged(s *direct.Socket) (struct{}, error) { return struct{}{}, s.Send(func([]byte) {}) }
+// read parses each object that the kernel sends about a frontend.
+func read[Object any](k *Kernel, command uint8, f model.Frontend, parse func(attributes []byte) Object) ([]Object, error) {
+	m, err := k.messenger()
+	if err != nil {
+		return nil, err
+	}
+	flags, attribute := uint16(0), uint16(attrService)
+	if command == getDest {
+		flags, attribute = unix.NLM_F_DUMP, attrDest
+	}
+	return bounded.Call(k.direct, func(s *direct.Socket) (objects []Object, err error) {
+		m.begin(s, command, flags, f, nil)
+		err = s.Send(func(reply []byte) {
+			if objects == nil && command == getDest {
+				objects = make([]Object, 0, 8)
+			}
+			objects = append(objects, parse(direct.Attribute(reply[genlHeaderSize:], attribute)))
+		})
+		return objects, err
+	})
+}
+
+// readServer is read for the virtual server itself.
+func readServer[Object any](k *Kernel, f model.Frontend, parse func(attributes []byte) Object) (object Object, found bool, err error) {
+	objects, err := read(k, getService, f, parse)
+	switch {
+	case errors.Is(err, syscall.ESRCH):
+		return object, false, nil
+	case err != nil || len(objects) == 0:
+		return object, false, err
+	}
+	return objects[0], true, nil
+}
 
 // Get implements Table.
-func (k *Kernel) Get(f model.Frontend) (Options, bool, error) {
-	options, err := call(k, getService, 0, f, func(s *direct.Socket) (options Options, err error) {
-		err = s.Send(func(reply []byte) {
-			for kind, value := range direct.Attributes(direct.Attribute(reply[genlHeaderSize:], attrService)) {
-				switch kind {
-				case svcScheduler:
-					options.Scheduler = unix.ByteSliceToString(value)
-				case svcFlags:
-					options.Flags = binary.NativeEndian.Uint32(value) &^ flagHashed
-				case svcTimeout:
-					options.Timeout = binary.NativeEndian.Uint32(value)
-				case svcNetmask:
-					options.Netmask = binary.NativeEndian.Uint32(value)
-				}
-			}
-		})
-		return options, err
-	}, nil)
-	if errors.Is(err, syscall.ESRCH) {
-		return Options{}, false, nil
-	}
-	return options, err == nil, err
-}
+func (k *Kernel) Get(f model.Frontend) (Options, bool, error) { return readServer(k, f, parseOptions) }
 
-// Create implements Table.
-func (k *Kernel) Create(f model.Frontend, options Options) error {
-	_, err := call(k, newService, unix.NLM_F_ACK, f, acknowledged, func(s *direct.Socket) {
-		s.Text(svcScheduler, options.Scheduler)
-		// The flags, and a mask of those to set.
-		s.Bytes(svcFlags, append(binary.NativeEndian.AppendUint32(nil, options.Flags), 0xff, 0xff, 0xff, 0xff)...)
-		s.Uint32(svcTimeout, options.Timeout)
-		s.Uint32(svcNetmask, options.Netmask)
-	})
-	return err
+func parseOptions(attributes []byte) (options Options) {
+	for kind, value := range direct.Attributes(attributes) {
+		switch kind {
+		case svcScheduler:
+			options.Scheduler = unix.ByteSliceToString(value)
+		case svcFlags:
+			options.Flags = binary.NativeEndian.Uint32(value) &^ flagHashed
+		case svcTimeout:
+			options.Timeout = binary.NativeEndian.Uint32(value)
+		case svcNetmask:
+			options.Netmask = binary.NativeEndian.Uint32(value)
+		}
+	}
+	return options
 }
 
 // RealServers implements Table.
 func (k *Kernel) RealServers(f model.Frontend) ([]RealServer, error) {
-	return call(k, getDest, unix.NLM_F_DUMP, f, func(s *direct.Socket) (reals []RealServer, err error) {
-		err = s.Send(func(reply []byte) {
-			reals = append(reals, parseReal(direct.Attribute(reply[genlHeaderSize:], attrDest)))
-		})
-		return reals, err
-	}, nil)
+	return read(k, getDest, f, parseReal)
 }
 
 func parseReal(attributes []byte) (r RealServer) {
@@ -121,7 +138,7 @@ func parseReal(attributes []byte) (r RealServer) {
 		case destForwarding:
 			r.Forwarding = binary.NativeEndian.Uint32(value)
 		case destWeight:
-			r.Weight = uint16(min(binary.NativeEndian.Uint32(value), 0xffff))
+			r.Weight = binary.NativeEndian.Uint32(value)
 		case destUpper:
 			r.UpperThreshold = binary.NativeEndian.Uint32(value)
 		case destLower:
@@ -135,28 +152,52 @@ func parseReal(attributes []byte) (r RealServer) {
 	return r
 }
 
+func writeAll[Item any](k *Kernel, items []Item, begin func(messenger, *direct.Socket, Item)) []error {
+	m, err := k.messenger()
+	if err != nil {
+		return slices.Repeat([]error{err}, len(items))
+	}
+	return direct.WriteAll(k.direct, items, func(s *direct.Socket, item Item) { begin(m, s, item) })
+}
+
+// CreateAll implements Table.
+func (k *Kernel) CreateAll(servers []NewServer) []error {
+	return writeAll(k, servers, func(m messenger, s *direct.Socket, vs NewServer) { m.begin(s, newService, 0, vs.Frontend, &vs.Options) })
+}
+
+// Create implements Table.
+func (k *Kernel) Create(f model.Frontend, options Options) error {
+	return k.CreateAll([]NewServer{{f, options}})[0]
+}
+
+// AddReals implements Table.
+func (k *Kernel) AddReals(reals []NewReal) []error { return k.writeReals(newDest, reals...) }
+
 // AddReal implements Table.
-func (k *Kernel) AddReal(f model.Frontend, r RealServer) error { return k.writeReal(newDest, f, r) }
+func (k *Kernel) AddReal(f model.Frontend, r RealServer) error {
+	return k.writeReals(newDest, NewReal{f, r})[0]
+}
 
 // UpdateReal implements Table.
-func (k *Kernel) UpdateReal(f model.Frontend, r RealServer) error { return k.writeReal(setDest, f, r) }
+func (k *Kernel) UpdateReal(f model.Frontend, r RealServer) error {
+	return k.writeReals(setDest, NewReal{f, r})[0]
+}
 
 // DeleteReal implements Table.
 func (k *Kernel) DeleteReal(f model.Frontend, addr netip.AddrPort) error {
-	return k.writeReal(delDest, f, RealServer{Addr: addr})
+	return k.writeReals(delDest, NewReal{f, RealServer{Addr: addr}})[0]
 }
 
-func (k *Kernel) writeReal(command uint8, f model.Frontend, r RealServer) error {
-	_, err := call(k, command, unix.NLM_F_ACK, f, func(s *direct.Socket) (struct{}, error) {
+func (k *Kernel) writeReals(command uint8, reals ...NewReal) []error {
+	return writeAll(k, reals, func(m messenger, s *direct.Socket, r NewReal) {
+		m.begin(s, command, 0, r.Frontend, nil)
 		s.Nest(attrDest, func() {
-			s.Bytes(destAddr, r.Addr.Addr().AsSlice()...)
-			s.Port(destPort, r.Addr.Port())
-			s.Uint32(destForwarding, r.Forwarding)
-			s.Uint32(destWeight, uint32(r.Weight))
-			s.Uint32(destUpper, r.UpperThreshold)
-			s.Uint32(destLower, r.LowerThreshold)
+			s.Bytes(destAddr, r.Real.Addr.Addr().AsSlice()...)
+			s.Port(destPort, r.Real.Addr.Port())
+			s.Uint32(destForwarding, r.Real.Forwarding)
+			s.Uint32(destWeight, r.Real.Weight)
+			s.Uint32(destUpper, r.Real.UpperThreshold)
+			s.Uint32(destLower, r.Real.LowerThreshold)
 		})
-		return acknowledged(s)
-	}, nil)
-	return err
+	})
 }

@@ -29,6 +29,24 @@ type Table interface {
 	AddReal(model.Frontend, RealServer) error
 	UpdateReal(model.Frontend, RealServer) error
 	DeleteReal(model.Frontend, netip.AddrPort) error
+
+	// CreateAll and AddReals are Create and AddReal for many, with an outcome for each.
+	CreateAll([]NewServer) []error
+	AddReals([]NewReal) []error
+
+	Usage(model.Frontend) (usage Usage, found bool, err error)
+}
+
+// NewServer is a virtual server to create.
+type NewServer struct {
+	Frontend model.Frontend
+	Options  Options
+}
+
+// NewReal is a real server to add.
+type NewReal struct {
+	Frontend model.Frontend
+	Real     RealServer
 }
 
 // Options are all the settings of a virtual server, as the kernel holds them.
@@ -73,7 +91,7 @@ type RealServer struct {
 
 // RealOptions are the settings of a real server.
 type RealOptions struct {
-	Weight uint16
+	Weight uint32
 	// Forwarding is 0 for NAT.
 	Forwarding                     uint32
 	UpperThreshold, LowerThreshold uint32
@@ -83,8 +101,8 @@ type RealOptions struct {
 type Kernel struct {
 	conn   *bounded.Conn[*mobyipvs.Handle]
 	direct *bounded.Conn[*direct.Socket]
-	// messageKind is the number that the kernel gave IPVS when it was loaded, or 0 until it is needed.
-	messageKind uint16
+	// messageKind is 0 until it is needed.
+	messageKind messenger
 }
 
 // New returns the table of this network namespace. Call Load first: the
@@ -122,14 +140,7 @@ func (k *Kernel) Delete(f model.Frontend) error {
 
 func service(f model.Frontend, options Options) *mobyipvs.Service {
 	return &mobyipvs.Service{
-		AddressFamily: addressFamily(f.Addr), Address: f.Addr.AsSlice(), Port: f.Port, Protocol: uint16(f.Protocol),
+		AddressFamily: uint16(bounded.AddressFamily(model.FamilyOf(f.Addr))), Address: f.Addr.AsSlice(), Port: f.Port, Protocol: uint16(f.Protocol),
 		SchedName: options.Scheduler, Flags: options.Flags, Timeout: options.Timeout, Netmask: options.Netmask,
 	}
-}
-
-func addressFamily(addr netip.Addr) uint16 {
-	if addr.Is6() {
-		return unix.AF_INET6
-	}
-	return unix.AF_INET
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -13,7 +14,7 @@ const rulePriority = 8
 
 func (k *Kernel) rules(family model.Family) ([]netlink.Rule, error) {
 	return wholeDump(k.conn, func(h *netlink.Handle) ([]netlink.Rule, error) {
-		return h.RuleListFiltered(addressFamily(family), &netlink.Rule{Table: SteeringTable}, netlink.RT_FILTER_TABLE)
+		return h.RuleListFiltered(bounded.AddressFamily(family), &netlink.Rule{Table: SteeringTable}, netlink.RT_FILTER_TABLE)
 	})
 }
 
@@ -51,7 +52,7 @@ func (k *Kernel) SetRule(family model.Family, mark uint32) (bool, error) {
 			return nil
 		}
 		rule := netlink.NewRule()
-		rule.Family, rule.Priority, rule.Table = addressFamily(family), rulePriority, SteeringTable
+		rule.Family, rule.Priority, rule.Table = bounded.AddressFamily(family), rulePriority, SteeringTable
 		rule.Mark, rule.Mask, rule.Protocol = mark, &mark, unix.RTPROT_KERNEL
 		return h.RuleAdd(rule)
 	})

@@ -5,7 +5,6 @@ package vip
 import (
 	"errors"
 	"fmt"
-	"math"
 	"net"
 	"net/netip"
 	"syscall"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/direct"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -43,6 +43,8 @@ type Addresses interface {
 	// the source address of the node's own packets to a Routed address.
 	Add(local Local, source netip.Addr) error
 	Delete(Local) error
+	// AddAll is Add for many, with an outcome for each.
+	AddAll(locals []Local, source netip.Addr) []error
 	// SocketSources returns the source addresses of the node's open TCP and UDP connections.
 	SocketSources(model.Family) (map[netip.Addr]bool, error)
 }
@@ -80,13 +82,16 @@ func (l Local) String() string {
 
 // Kernel is the real Addresses.
 type Kernel struct {
-	conn *bounded.Conn[*netlink.Handle]
+	conn   *bounded.Conn[*netlink.Handle]
+	direct *bounded.Conn[*direct.Socket]
 	// linkIndex is the dummy interface as last seen, or 0.
 	linkIndex int
 }
 
 // New returns the addresses of this network namespace.
-func New() *Kernel { return &Kernel{conn: bounded.Netlink(unix.NETLINK_ROUTE)} }
+func New() *Kernel {
+	return &Kernel{conn: bounded.Netlink(unix.NETLINK_ROUTE), direct: direct.Conn(unix.NETLINK_ROUTE)}
+}
 
 // HasLink implements Addresses.
 func (k *Kernel) HasLink() (bool, error) {
@@ -142,7 +147,7 @@ func (k *Kernel) List(family model.Family) (map[Local]netip.Addr, error) {
 	}
 	dummy := k.linkIndex
 	return wholeDump(k.conn, func(h *netlink.Handle) (map[Local]netip.Addr, error) {
-		addresses, err := h.AddrList(nil, addressFamily(family))
+		addresses, err := h.AddrList(nil, bounded.AddressFamily(family))
 		if err != nil {
 			return nil, err
 		}
@@ -154,7 +159,7 @@ func (k *Kernel) List(family model.Family) (map[Local]netip.Addr, error) {
 		}
 		filter := &netlink.Route{Type: unix.RTN_LOCAL, LinkIndex: loopbackIndex, Table: unix.RT_TABLE_UNSPEC}
 		const fields = netlink.RT_FILTER_TYPE | netlink.RT_FILTER_OIF | netlink.RT_FILTER_TABLE
-		err = h.RouteListFilteredIter(addressFamily(family), filter, fields, func(route netlink.Route) bool {
+		err = h.RouteListFilteredIter(bounded.AddressFamily(family), filter, fields, func(route netlink.Route) bool {
 			addr, single := singleAddr(route.Dst)
 			switch {
 			case single && route.Table == SteeringTable:
@@ -186,50 +191,36 @@ func wholeDump[Items any](conn *bounded.Conn[*netlink.Handle], list func(*netlin
 
 // Add implements Addresses.
 func (k *Kernel) Add(local Local, source netip.Addr) error {
-	address := k.address(local.Addr)
-	return k.conn.Do(func(h *netlink.Handle) error {
-		if local.Kind == Bound {
-			return ignore(h.AddrAdd(nil, address), syscall.EEXIST)
-		}
-		return h.RouteReplace(route(local, source))
-	})
+	return k.AddAll([]Local{local}, source)[0]
 }
 
 // Delete implements Addresses.
 func (k *Kernel) Delete(local Local) error {
-	address := k.address(local.Addr)
+	address := &netlink.Addr{IPNet: netlink.NewIPNet(local.Addr.AsSlice()), LinkIndex: k.linkIndex}
 	return k.conn.Do(func(h *netlink.Handle) error {
 		if local.Kind == Bound {
 			return ignore(h.AddrDel(nil, address), syscall.EADDRNOTAVAIL, syscall.ENODEV)
 		}
-		return ignore(h.RouteDel(route(local, netip.Addr{})), syscall.ESRCH)
+		table, metric := placeOf(local)
+		return ignore(h.RouteDel(&netlink.Route{
+			Dst: address.IPNet, LinkIndex: loopbackIndex, Table: int(table), Priority: int(metric),
+			Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, Protocol: routeProtocol,
+		}), syscall.ESRCH)
 	})
 }
 
-func (k *Kernel) address(addr netip.Addr) *netlink.Addr {
-	address := &netlink.Addr{IPNet: netlink.NewIPNet(addr.AsSlice()), LinkIndex: k.linkIndex}
-	if addr.Is6() {
-		// Every node holds the address, so it must not look for duplicates. With
-		// no preferred lifetime it is deprecated, and never chosen as a source.
-		address.Flags = unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE
-		address.ValidLft = math.MaxUint32
-	}
-	return address
-}
+const (
+	// routedMetric tells our routes in the local table from those that addresses bring.
+	routedMetric = SteeringTable
+	// routeProtocol is the one that systemd-networkd leaves alone when it restarts.
+	routeProtocol = unix.RTPROT_KERNEL
+)
 
-// routedMetric tells our routes in the local table from those that addresses bring.
-const routedMetric = SteeringTable
-
-// route has protocol "kernel", which systemd-networkd leaves alone when it restarts.
-func route(local Local, source netip.Addr) *netlink.Route {
-	r := &netlink.Route{
-		Dst: netlink.NewIPNet(local.Addr.AsSlice()), LinkIndex: loopbackIndex, Table: SteeringTable,
-		Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, Protocol: unix.RTPROT_KERNEL,
+func placeOf(route Local) (table, metric uint32) {
+	if route.Kind == Routed {
+		return unix.RT_TABLE_LOCAL, routedMetric
 	}
-	if local.Kind == Routed {
-		r.Table, r.Priority, r.Src = unix.RT_TABLE_LOCAL, routedMetric, source.AsSlice()
-	}
-	return r
+	return SteeringTable, 0
 }
 
 func singleAddr(network *net.IPNet) (netip.Addr, bool) {
@@ -239,13 +230,6 @@ func singleAddr(network *net.IPNet) (netip.Addr, bool) {
 	addr, ok := netip.AddrFromSlice(network.IP)
 	ones, size := network.Mask.Size()
 	return addr.Unmap(), ok && ones == size
-}
-
-func addressFamily(family model.Family) int {
-	if family == model.IPv6 {
-		return unix.AF_INET6
-	}
-	return unix.AF_INET
 }
 
 func ignore(err error, harmless ...syscall.Errno) error {

@@ -85,6 +85,8 @@ type Figure struct {
 	Noise float64 `json:"noise,omitempty"`
 	// Baseline is the same measurement on a node with no proxy.
 	Baseline float64 `json:"baseline,omitempty"`
+	// Tracking is the same on a node with no proxy that tracks connections.
+	Tracking float64 `json:"tracking,omitempty"`
 }
 
 // Results is one run.

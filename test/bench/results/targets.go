@@ -30,6 +30,8 @@ type target struct {
 // reference finds what to compare with, and says what it is. The figure may be nil.
 type reference func(r *Results, size int, row Row) (*Figure, string)
 
+const trackingText = "else within 10% of connection tracking alone"
+
 var targets = []target{
 	{row: Change, text: "within 1.5× of our own at the smallest size", limit: 1.5, reference: ownSmallest},
 	{row: Change, text: "within 2× of the floor", limit: 2, reference: figureOf(Floor)},
@@ -49,6 +51,10 @@ var targets = []target{
 	{row: HostUDP, text: "within 10% of no proxy", limit: 1.1, reference: noProxy},
 	{row: ForwardedTCP, text: "within 10% of no proxy", limit: 1.1, reference: noProxy},
 	{row: ForwardedUDP, text: "within 10% of no proxy", limit: 1.1, reference: noProxy},
+	{row: HostTCP, text: trackingText, limit: 1.1, reference: trackingAlone},
+	{row: HostUDP, text: trackingText, limit: 1.1, reference: trackingAlone},
+	{row: ForwardedTCP, text: trackingText, limit: 1.1, reference: trackingAlone},
+	{row: ForwardedUDP, text: trackingText, limit: 1.1, reference: trackingAlone},
 	{row: LargeWrites, text: "no rewrite: at most 1% of the endpoints", limit: 1.0 / 100, reference: largeEndpoints},
 }
 
@@ -75,6 +81,13 @@ func onePercent(*Results, int, Row) (*Figure, string) { return &Figure{Value: 0.
 func noProxy(r *Results, size int, row Row) (*Figure, string) {
 	if ours := r.measured(Ours, size, row); ours != nil {
 		return &Figure{Value: ours.Baseline}, "no proxy"
+	}
+	return nil, ""
+}
+
+func trackingAlone(r *Results, size int, row Row) (*Figure, string) {
+	if ours := r.measured(Ours, size, row); ours != nil && ours.Tracking > 0 {
+		return &Figure{Value: ours.Tracking}, "one NAT rule"
 	}
 	return nil, ""
 }

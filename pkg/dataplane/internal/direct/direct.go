@@ -1,9 +1,9 @@
 // Package direct sends the netlink requests that are made for every Service.
 //
-// moby/ipvs and vishvananda/netlink clear 64 KiB of stack for each reply, and
-// every call here has a new goroutine whose stack must first grow to that. In
-// the lab that makes a call two to three times as dear, and a set's listing 26
-// times; test/kernel/cost measures it. All other calls go through the libraries.
+// moby/ipvs and vishvananda/netlink take a round trip for each request, and clear
+// 64 KiB for its reply. Writing 10,000 Services that way spent four fifths of its
+// profile outside the writes themselves. They also cut IPVS's weights and totals
+// short. All other calls go through the libraries.
 package direct
 
 import (
@@ -11,6 +11,7 @@ import (
 	"errors"
 	"iter"
 	"os"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -18,13 +19,15 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
 )
 
-// Socket builds one request at a time, and reuses its buffers.
+// Socket builds requests, and reuses its buffers.
 type Socket struct {
 	// file keeps the descriptor from being closed under a call that was abandoned.
 	file           *os.File
 	conn           syscall.RawConn
 	request, reply []byte
-	sequence       uint32
+	// latest is where the latest request starts, and sequence its number.
+	latest   int
+	sequence uint32
 }
 
 // Conn returns a connection of the given netlink protocol.
@@ -41,20 +44,29 @@ func Conn(protocol int) *bounded.Conn[*Socket] {
 	}}
 }
 
-// Begin starts a request with its protocol's own header. Without NLM_F_ACK or NLM_F_DUMP, it must have a reply.
+// Begin starts a request with its protocol's own header. For Send, it must have a reply, NLM_F_ACK or NLM_F_DUMP.
 func (s *Socket) Begin(kind, flags uint16, header ...byte) {
-	s.sequence++
-	s.request = append(append(s.request[:0], make([]byte, unix.SizeofNlMsghdr)...), header...)
-	binary.NativeEndian.PutUint16(s.request[4:], kind)
-	binary.NativeEndian.PutUint16(s.request[6:], flags|unix.NLM_F_REQUEST)
-	binary.NativeEndian.PutUint32(s.request[8:], s.sequence)
+	s.endRequest()
+	s.latest, s.sequence = len(s.request), s.sequence+1
+	s.request = append(append(s.request, make([]byte, unix.SizeofNlMsghdr)...), header...)
+	binary.NativeEndian.PutUint16(s.request[s.latest+4:], kind)
+	binary.NativeEndian.PutUint16(s.request[s.latest+6:], flags|unix.NLM_F_REQUEST)
+	binary.NativeEndian.PutUint32(s.request[s.latest+8:], s.sequence)
+}
+
+func (s *Socket) endRequest() {
+	if len(s.request) > 0 {
+		binary.NativeEndian.PutUint32(s.request[s.latest:], uint32(len(s.request)-s.latest))
+	}
 }
 
 // Bytes adds an attribute.
 func (s *Socket) Bytes(kind uint16, value ...byte) {
 	s.request = binary.NativeEndian.AppendUint16(s.request, uint16(unix.SizeofNlAttr+len(value)))
 	s.request = append(binary.NativeEndian.AppendUint16(s.request, kind), value...)
-	s.request = append(s.request, make([]byte, aligned(len(value))-len(value))...)
+	for len(s.request)%4 != 0 {
+		s.request = append(s.request, 0)
+	}
 }
 
 // Text adds a string attribute.
@@ -67,7 +79,8 @@ func (s *Socket) Uint16(kind, value uint16) {
 
 // Uint32 adds a number in the machine's byte order.
 func (s *Socket) Uint32(kind uint16, value uint32) {
-	s.Bytes(kind, binary.NativeEndian.AppendUint32(make([]byte, 0, 4), value)...)
+	s.request = binary.NativeEndian.AppendUint16(binary.NativeEndian.AppendUint16(s.request, unix.SizeofNlAttr+4), kind)
+	s.request = binary.NativeEndian.AppendUint32(s.request, value)
 }
 
 // Port adds a number in the network's byte order.
@@ -84,20 +97,55 @@ func (s *Socket) Nest(kind uint16, fill func()) {
 // Send makes the request, and hands each reply to use, which must not keep it.
 // Unlike the libraries, it reports an error that ends a dump.
 func (s *Socket) Send(use func(reply []byte)) error {
-	var failure error
-	binary.NativeEndian.PutUint32(s.request, uint32(len(s.request)))
-	if err := s.conn.Control(func(fd uintptr) { failure = s.exchange(int(fd), use) }); err != nil {
+	var verdict [1]error
+	if err := s.exchange(verdict[:], use); err != nil {
 		return err
 	}
-	return failure
+	return verdict[0]
 }
 
-var errMalformed = errors.New("the kernel's reply is cut short")
+// batchSize is as many refusals as surely fit a socket's buffer.
+const batchSize = 64
 
-func (s *Socket) exchange(fd int, use func([]byte)) error {
-	if _, err := unix.Write(fd, s.request); err != nil {
-		return err
+// WriteAll makes the request that begin builds for each item, many to a system
+// call, and returns the outcome of each. The kernel goes on past one that it refuses.
+func WriteAll[Item any](conn *bounded.Conn[*Socket], items []Item, begin func(*Socket, Item)) []error {
+	verdicts, err := bounded.Call(conn, func(s *Socket) ([]error, error) {
+		verdicts := make([]error, 0, len(items))
+		for batch := range slices.Chunk(items, batchSize) {
+			for _, item := range batch {
+				begin(s, item)
+			}
+			// The others are answered only if they are refused.
+			flags := s.request[s.latest+6:]
+			binary.NativeEndian.PutUint16(flags, binary.NativeEndian.Uint16(flags)|unix.NLM_F_ACK)
+			verdicts = verdicts[:len(verdicts)+len(batch)]
+			if err := s.exchange(verdicts[len(verdicts)-len(batch):], func([]byte) {}); err != nil {
+				// Earlier batches took effect, so it must not pass for a refusal of all.
+				return nil, errors.New(err.Error())
+			}
+		}
+		return verdicts, nil
+	})
+	if err != nil {
+		return slices.Repeat([]error{err}, len(items))
 	}
+	return verdicts
+}
+
+// exchange sends the requests that were begun, and reads until the last is answered.
+func (s *Socket) exchange(verdicts []error, use func([]byte)) (failure error) {
+	s.endRequest()
+	err := s.conn.Control(func(fd uintptr) {
+		if _, failure = unix.Write(int(fd), s.request); failure == nil {
+			failure = s.receive(int(fd), verdicts, use)
+		}
+	})
+	s.request = s.request[:0]
+	return errors.Join(err, failure)
+}
+
+func (s *Socket) receive(fd int, verdicts []error, use func([]byte)) error {
 	for {
 		size, err := unix.Read(fd, s.reply)
 		if errors.Is(err, unix.EINTR) {
@@ -110,16 +158,18 @@ func (s *Socket) exchange(fd int, use func([]byte)) error {
 		for rest := s.reply[:size]; len(rest) > 0; {
 			length := int(binary.NativeEndian.Uint32(rest))
 			if length < unix.SizeofNlMsghdr+4 || length > len(rest) {
-				return errMalformed
+				return errors.New("the kernel's reply is cut short")
 			}
 			kind, flags, payload := binary.NativeEndian.Uint16(rest[4:]), binary.NativeEndian.Uint16(rest[6:]), rest[unix.SizeofNlMsghdr:length]
-			switch {
-			case binary.NativeEndian.Uint32(rest[8:]) != s.sequence:
+			switch age := s.sequence - binary.NativeEndian.Uint32(rest[8:]); {
+			case age >= uint32(len(verdicts)):
 			case kind == unix.NLMSG_ERROR || kind == unix.NLMSG_DONE:
 				if code := int32(binary.NativeEndian.Uint32(payload)); code < 0 {
-					return syscall.Errno(-code)
+					verdicts[len(verdicts)-1-int(age)] = syscall.Errno(-code)
 				}
-				return nil
+				if age == 0 {
+					return nil
+				}
 			default:
 				if use(payload); flags&unix.NLM_F_MULTI == 0 {
 					return nil

@@ -1,0 +1,60 @@
+package vip
+
+import (
+	"encoding/binary"
+	"math"
+	"net/netip"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/direct"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// AddAll implements Addresses. Package direct says why it bypasses the library.
+func (k *Kernel) AddAll(locals []Local, source netip.Addr) []error {
+	link := uint32(k.linkIndex)
+	outcomes := direct.WriteAll(k.direct, locals, func(s *direct.Socket, local Local) {
+		family, bits := byte(bounded.AddressFamily(model.FamilyOf(local.Addr))), byte(local.Addr.BitLen())
+		if local.Kind == Bound {
+			s.Begin(unix.RTM_NEWADDR, unix.NLM_F_CREATE|unix.NLM_F_EXCL, binary.NativeEndian.AppendUint32([]byte{family, bits, 0, unix.RT_SCOPE_UNIVERSE}, link)...)
+			putAddress(s, local.Addr)
+		} else {
+			s.Begin(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_REPLACE,
+				family, bits, 0, 0, unix.RT_TABLE_UNSPEC, routeProtocol, unix.RT_SCOPE_HOST, unix.RTN_LOCAL, 0, 0, 0, 0)
+			putRoute(s, local, source)
+		}
+	})
+	for i, err := range outcomes {
+		if locals[i].Kind == Bound {
+			outcomes[i] = ignore(err, syscall.EEXIST)
+		}
+	}
+	return outcomes
+}
+
+func putAddress(s *direct.Socket, addr netip.Addr) {
+	s.Bytes(unix.IFA_LOCAL, addr.AsSlice()...)
+	s.Bytes(unix.IFA_ADDRESS, addr.AsSlice()...)
+	if addr.Is6() {
+		// Every node holds the address, so it must not look for duplicates. With
+		// no preferred lifetime it is deprecated, and never chosen as a source.
+		s.Uint32(unix.IFA_FLAGS, unix.IFA_F_NODAD|unix.IFA_F_NOPREFIXROUTE)
+		lifetimes := make([]byte, unix.SizeofIfaCacheinfo)
+		binary.NativeEndian.PutUint32(lifetimes[4:], math.MaxUint32)
+		s.Bytes(unix.IFA_CACHEINFO, lifetimes...)
+	}
+}
+
+func putRoute(s *direct.Socket, route Local, source netip.Addr) {
+	table, metric := placeOf(route)
+	s.Bytes(unix.RTA_DST, route.Addr.AsSlice()...)
+	s.Uint32(unix.RTA_OIF, loopbackIndex)
+	s.Uint32(unix.RTA_TABLE, table)
+	s.Uint32(unix.RTA_PRIORITY, metric)
+	if route.Kind == Routed && source.IsValid() {
+		s.Bytes(unix.RTA_PREFSRC, source.AsSlice()...)
+	}
+}

@@ -1,0 +1,162 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
+)
+
+// tuning is what a Service's annotations ask for. The zero value asks for nothing.
+type tuning struct {
+	scheduler      string
+	hashPort       bool
+	weights        *weights
+	slowStart      time.Duration
+	preferLocal    preference
+	maxConnections uint32
+	metrics        Choice
+}
+
+// preference says which clients are given this node's endpoints first.
+type preference uint8
+
+const (
+	preferForNobody preference = iota
+	preferForAll
+	preferForOutside
+)
+
+// Choice is a yes or no that a Service may leave open.
+type Choice uint8
+
+// The choices.
+const (
+	Unset Choice = iota
+	Yes
+	No
+)
+
+const (
+	schedulerKey      = tracker.AnnotationPrefix + "scheduler"
+	schedulerFlagsKey = tracker.AnnotationPrefix + "scheduler-flags"
+	weightsKey        = tracker.AnnotationPrefix + "weights"
+	slowStartKey      = tracker.AnnotationPrefix + "slow-start"
+	preferLocalKey    = tracker.AnnotationPrefix + "prefer-local"
+	maxConnectionsKey = tracker.AnnotationPrefix + "max-connections"
+	metricsKey        = tracker.AnnotationPrefix + "metrics"
+
+	maxSlowStart      = 24 * time.Hour
+	maxMaxConnections = 100_000
+)
+
+// annotation reads one key. Its value is in lower case, and trimmed. An error says what is allowed.
+type annotation struct {
+	key  string
+	read func(t *tuning, value string) error
+}
+
+var annotations = []annotation{
+	{schedulerKey, func(t *tuning, value string) error {
+		if !slices.Contains(model.Schedulers(), value) {
+			return errors.New("use one of " + strings.Join(model.Schedulers(), ", "))
+		}
+		t.scheduler = value
+		return nil
+	}},
+	{schedulerFlagsKey, func(t *tuning, value string) error {
+		if t.hashPort = value == "hash-port"; !t.hashPort {
+			return errors.New("use hash-port")
+		}
+		return nil
+	}},
+	{weightsKey, func(t *tuning, value string) (err error) {
+		t.weights, err = parseWeights(value)
+		return err
+	}},
+	{slowStartKey, func(t *tuning, value string) error {
+		duration, err := time.ParseDuration(withoutSpaces(value))
+		if err != nil || duration != 0 && (duration < time.Second || duration > maxSlowStart) {
+			return errors.New("use a duration from 1s to 24h, such as 30s or 2m, or 0")
+		}
+		t.slowStart = duration
+		return nil
+	}},
+	{preferLocalKey, func(t *tuning, value string) error {
+		if t.preferLocal = map[string]preference{"all": preferForAll, "external": preferForOutside}[value]; t.preferLocal == preferForNobody {
+			return errors.New("use all or external")
+		}
+		return nil
+	}},
+	{maxConnectionsKey, func(t *tuning, value string) error {
+		limit, err := strconv.ParseUint(value, 10, 32)
+		if err != nil || limit > maxMaxConnections {
+			return fmt.Errorf("use a whole number up to %d, or 0 for no cap", maxMaxConnections)
+		}
+		t.maxConnections = uint32(limit)
+		return nil
+	}},
+	{metricsKey, func(t *tuning, value string) error {
+		if t.metrics = map[string]Choice{"true": Yes, "false": No}[value]; t.metrics == Unset {
+			return errors.New("use true or false")
+		}
+		return nil
+	}},
+}
+
+// readAnnotations leaves each wrong one at its default, and says what is wrong with it.
+func readAnnotations(all tracker.Annotations) (t tuning, mistakes []string) {
+	hasOwnScheduler := slices.ContainsFunc(all, func(a tracker.Annotation) bool {
+		return a.Key == schedulerKey && strings.TrimSpace(a.Value) != ""
+	})
+	for _, a := range all {
+		key, value := a.Key, strings.ToLower(strings.TrimSpace(a.Value))
+		if key == tracker.KubeRouterScheduler {
+			if hasOwnScheduler {
+				continue
+			}
+			key = schedulerKey
+		}
+		var err error
+		switch at := slices.IndexFunc(annotations, func(known annotation) bool { return known.key == key }); {
+		case at < 0:
+			mistakes = append(mistakes, fmt.Sprintf("The annotation %+.100q is unknown: use %s", a.Key, knownKeys()))
+		case len(a.Value) > tracker.MaxAnnotationSize:
+			err = fmt.Errorf("use at most %d bytes", tracker.MaxAnnotationSize)
+		case value != "": // Templates write an empty value for one that is not set.
+			err = annotations[at].read(&t, value)
+		}
+		if err != nil {
+			mistakes = append(mistakes, fmt.Sprintf("The annotation %s: %+.64q is ignored: %v", a.Key, a.Value, err))
+		}
+	}
+	return t, mistakes
+}
+
+func knownKeys() string {
+	keys := make([]string, len(annotations))
+	for i, known := range annotations {
+		keys[i] = known.key
+	}
+	return strings.Join(keys, ", ")
+}
+
+func withoutSpaces(text string) string { return strings.Join(strings.Fields(text), "") }
+
+func (s *Settings) tuningOf(service *tracker.Service) (t tuning, mistakes []string) {
+	if service.Annotations == nil || s.IgnoreAnnotations {
+		return tuning{}, nil
+	}
+	return readAnnotations(*service.Annotations)
+}
+
+// WantsMetrics returns what a Service's annotation says about metrics of its own.
+func (s *Settings) WantsMetrics(service *tracker.Service) Choice {
+	t, _ := s.tuningOf(service)
+	return t.metrics
+}

@@ -1,0 +1,83 @@
+package plan
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
+)
+
+// Description is a plan with the reasons behind it.
+type Description struct {
+	Plan
+	Frontends []Frontend
+}
+
+// Kind says what a frontend is to its Service.
+type Kind string
+
+// The kinds.
+const (
+	ClusterIP      Kind = "ClusterIP"
+	NodePort       Kind = "NodePort"
+	ExternalIP     Kind = "ExternalIP"
+	LoadBalancerIP Kind = "LoadBalancerIP"
+	// InsideView is a spare port of the ClusterIP, which pods and the node are diverted to.
+	InsideView Kind = "InsideView"
+)
+
+// Frontend is a virtual server, with every endpoint that was considered for it.
+type Frontend struct {
+	model.VirtualServer
+	Kind     Kind
+	PortName string
+	// Endpoints has those that serve first, in order of address.
+	Endpoints []Endpoint
+}
+
+// Endpoint is one endpoint of a Frontend.
+type Endpoint struct {
+	*tracker.Endpoint
+	// Target has port 0 if the endpoint lacks the Service's port.
+	Target netip.AddrPort
+	// Excluded is empty for one that gets new connections. Only such a one has the other fields.
+	Excluded Exclusion
+	Weight   uint32
+	Ramping  bool
+	// Spare says that it gets only what this node's endpoints cannot take.
+	Spare bool
+}
+
+// Describe plans a Service as Service does, and keeps the reasons.
+func (n *Node) Describe(in Input) *Description {
+	d := &Description{}
+	d.Plan = n.plan(in, d)
+	return d
+}
+
+// Find returns a frontend of the Service, or nil.
+func (d *Description) Find(f model.Frontend) *Frontend {
+	if at := slices.IndexFunc(d.Frontends, func(other Frontend) bool { return other.Frontend == f }); at >= 0 {
+		return &d.Frontends[at]
+	}
+	return nil
+}
+
+func (p *planner) describe(f frontend, port tracker.Port, v view) {
+	described := Frontend{VirtualServer: f.VirtualServer, Kind: f.kind, PortName: port.Name}
+	weights := make(map[netip.AddrPort]uint32, len(v.reals))
+	for _, rs := range v.reals {
+		weights[rs.Addr] = rs.Weight
+	}
+	spills := v.localFirst && slices.ContainsFunc(v.chosen, p.isLocal)
+	for _, c := range v.chosen {
+		described.Endpoints = append(described.Endpoints, Endpoint{
+			Endpoint: c.Endpoint, Target: c.addrPort(), Weight: weights[c.addrPort()], Ramping: p.Ramps.rising(c.Endpoint), Spare: spills && !p.isLocal(c),
+		})
+	}
+	for _, e := range slices.SortedFunc(slices.Values(v.leftOut), func(a, b excluded) int { return a.addrPort().Compare(b.addrPort()) }) {
+		described.Endpoints = append(described.Endpoints, Endpoint{Endpoint: e.Endpoint, Target: e.addrPort(), Excluded: e.reason})
+	}
+	p.description.Frontends = append(p.description.Frontends, described)
+}

@@ -1,0 +1,88 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
+)
+
+func (p *planner) planExternalAddresses(external *tracker.External) {
+	if len(external.Invalid) > 0 {
+		p.report(InvalidService, "These values cannot be used and are left out: "+strings.Join(external.Invalid, ", "))
+	}
+	// An address that is in both lists is a load-balancer IP, so that its source ranges hold.
+	addrs := slices.Clone(external.LoadBalancerIPs)
+	for _, addr := range external.IPs {
+		if !p.settings.IgnoreExternalIPs && !has(external.LoadBalancerIPs, addr) {
+			addrs = append(addrs, addr)
+		}
+	}
+	addrs = slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return model.FamilyOf(addr) != p.family || addr == p.clusterIP })
+	for _, addr := range limited(p, addrs, maxExternalAddresses, "external addresses") {
+		if owner := p.clusterIPOwner(addr); owner != nil {
+			p.report(FrontendConflict, fmt.Sprintf("External address %v is the ClusterIP of Service %v", addr, owner.Name))
+			continue
+		}
+		vs := newFrontend(model.Frontend{Addr: addr}, ExternalIP)
+		// The node's own address is local already, and its other ports are the host's.
+		if vs.Steered = !p.holds(addr); vs.Steered && p.settings.Binding == model.BindAll {
+			vs.Claim = model.Bound
+		}
+		if has(external.LoadBalancerIPs, addr) {
+			vs.kind = LoadBalancerIP
+			vs.Guarded, vs.SourceRanges = p.sourceRanges(external, addr)
+		}
+		p.external = append(p.external, vs)
+	}
+}
+
+// sourceRanges returns, in order, who may reach a load-balancer IP.
+func (p *planner) sourceRanges(external *tracker.External, loadBalancer netip.Addr) (guarded bool, ranges []netip.Prefix) {
+	for _, source := range external.SourceRanges {
+		if model.FamilyOf(source.Addr()) == p.family {
+			ranges = append(ranges, source)
+		}
+	}
+	// A range that could not be read was still meant to keep someone out.
+	if len(ranges) == 0 && !external.BadSourceRange || slices.ContainsFunc(ranges, isEverything) {
+		return false, nil
+	}
+	ranges = limited(p, ranges, maxSourceRanges, "source ranges")
+	// The node's packets come from this address wherever it is bound.
+	if contains(ranges, p.ip) && !contains(ranges, loadBalancer) {
+		ranges = append(ranges, netip.PrefixFrom(loadBalancer, loadBalancer.BitLen()))
+		slices.SortFunc(ranges, netip.Prefix.Compare)
+	}
+	return true, ranges
+}
+
+// externalFrontends returns a port's frontends on external and node addresses, less those that others hold.
+func (p *planner) externalFrontends(port tracker.Port) []frontend {
+	var frontends []frontend
+	for _, vs := range p.external {
+		if vs.Port, vs.Protocol = port.Port, port.Protocol; p.tryFrontend() {
+			frontends = append(frontends, vs)
+		}
+	}
+	for _, addr := range p.nodePortAddresses {
+		if port.NodePort == 0 || p.clusterIPOwner(addr) != nil {
+			continue
+		}
+		f := model.Frontend{Addr: addr, Port: port.NodePort, Protocol: port.Protocol}
+		isExternal := p.service.HasPort(f.Port, f.Protocol) && slices.ContainsFunc(p.external, func(vs frontend) bool { return vs.Addr == addr })
+		if !isExternal && p.take(f) && p.tryFrontend() {
+			frontends = append(frontends, newFrontend(f, NodePort))
+		}
+	}
+	return slices.DeleteFunc(frontends, func(vs frontend) bool {
+		winner := p.olderClaimant(vs.Frontend)
+		if winner != nil {
+			p.report(FrontendConflict, fmt.Sprintf("%v belongs to the older Service %v", vs.Frontend, winner.Name))
+		}
+		return winner != nil
+	})
+}

@@ -1,0 +1,104 @@
+package plan
+
+import (
+	"net/netip"
+	"strings"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Class is what a node takes a client for.
+type Class string
+
+// The classes of client.
+const (
+	FromPod     Class = "pod"
+	FromNode    Class = "node"
+	FromOutside Class = "outside"
+)
+
+// Client is the sender of a connection's first packet.
+type Client struct {
+	Class Class
+	// Source is not valid for a client that is known only by its class.
+	Source netip.Addr
+	// EntersAtFrontend says that the packet enters by the interface that holds
+	// the address which it dials, as one from another node's pod does.
+	EntersAtFrontend bool
+}
+
+// Fate is what becomes of a connection.
+type Fate string
+
+// The fates.
+const (
+	Served  Fate = "served"
+	Refused Fate = "refused"
+	Dropped Fate = "dropped"
+)
+
+// Route is the way that a connection takes through a planned Service.
+type Route struct {
+	Fate Fate
+	// OutsideRanges says that the source ranges dropped it.
+	OutsideRanges bool
+	// View picks the endpoint. It is the frontend that was dialled, unless the client is diverted.
+	View *Frontend
+
+	node        *Node
+	client      Client
+	masqueraded bool
+}
+
+// Classify says what the node takes a source for, whose packets enter by the named interface.
+func (n *Node) Classify(source netip.Addr, entersBy string) Class {
+	prefix, isPrefix := strings.CutSuffix(n.pods.Interface, "+")
+	switch {
+	case source.IsLoopback() || n.holds(source):
+		return FromNode
+	case n.pods.CIDR.Contains(source), prefix != "" && (entersBy == prefix || isPrefix && strings.HasPrefix(entersBy, prefix)):
+		return FromPod
+	}
+	return FromOutside
+}
+
+// DetectsPods reports whether the node can tell pods from outside clients.
+func (n *Node) DetectsPods() bool { return n.pods != model.PodDetector{} }
+
+// Route reads, from a frontend's handling, what the node does with a client's connection to it.
+func (n *Node) Route(service *Description, dialled *Frontend, client Client) Route {
+	if client.Class == FromPod && !n.DetectsPods() {
+		client.Class = FromOutside
+	}
+	r := Route{Fate: Served, View: dialled, node: n, client: client, masqueraded: n.masquerades(dialled, client)}
+	switch {
+	case dialled.Guarded && client.Source.IsValid() && !contains(dialled.SourceRanges, client.Source):
+		r.Fate, r.OutsideRanges = Dropped, true
+	case dialled.Verdict == model.Refuse:
+		r.Fate = Refused
+	case dialled.InsideView.IsValid() && (client.Class == FromNode || client.Class == FromPod && !client.EntersAtFrontend):
+		r.View = service.Find(model.Frontend{Addr: dialled.InsideView.Addr(), Port: dialled.InsideView.Port(), Protocol: dialled.Protocol})
+	case dialled.Verdict == model.Drop:
+		r.Fate = Dropped
+	}
+	return r
+}
+
+func (n *Node) masquerades(f *Frontend, client Client) bool {
+	switch {
+	case f.Masquerade != model.MasqueradeNonPods:
+		return f.Masquerade == model.MasqueradeEveryone || client.Class == FromNode
+	case n.settings.MasqueradeAll:
+		return true
+	case client.Class == FromNode && f.Claim == model.Bound && n.family == model.IPv4 && !client.Source.IsValid():
+		// The kernel picks the bound address as the source.
+		return true
+	}
+	return n.DetectsPods() && client.Class != FromPod && !n.pods.CIDR.Contains(client.Source)
+}
+
+// Masquerades reports whether an endpoint sees the node's address in place of the client's.
+func (r Route) Masquerades(e Endpoint) bool {
+	// A packet to the node itself never meets POSTROUTING.
+	return !r.node.holds(e.Addr) && (r.masqueraded || e.Addr == r.client.Source)
+}
