@@ -14,7 +14,7 @@ pairs = $(patsubst all,6.12+nft 6.12+legacy 6.1+nft 6.1+legacy,$(MATRIX))
 long = LAB_LONG=1 LAB_TIMEOUT=$${LAB_TIMEOUT:-3600}
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo shell test test-unit test-race test-e2e test-matrix test-peer lint clean
+.PHONY: help build demo shell test test-unit test-race test-e2e test-matrix test-peer docs lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,6 +47,9 @@ test-matrix: ## Run the lab's tests on both kernels and iptables backends (MATRI
 
 test-peer: ## Check the routing table against kube-proxy's nftables mode
 	LAB_PROXY=kube-proxy-nftables hack/lab.sh test -run '^TestRoutingTable$$' $(TESTFLAGS) ./test/e2e
+
+docs: ## Regenerate the manual's references and figures
+	go test ./cmd/ipvs-proxy ./pkg/config ./pkg/metrics ./test/bench/results -run DocsAreCurrent -update
 
 lint: ## Run golangci-lint
 	hack/lint.sh

@@ -116,7 +116,7 @@ func (r *run) removeLocals(holdings []dataplane.Holdings) {
 				r.remove(local.String(), func() error { return kernel.Addresses.Delete(local) })
 			}
 		}
-		if found, err := kernel.Addresses.HasRule(kernel.Family); !r.failed(err) && found {
+		if gone, err := kernel.Addresses.RuleHolds(kernel.Family, 0); !r.failed(err) && !gone {
 			r.remove(fmt.Sprintf("%v ip rule to table %d", kernel.Family, vip.SteeringTable), func() error {
 				_, err := kernel.Addresses.SetRule(kernel.Family, 0)
 				return err

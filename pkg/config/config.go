@@ -10,6 +10,7 @@ import (
 	"k8s.io/kube-proxy/config/v1alpha1"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
 )
 
 // Config is everything that the user asked for. [Flags.Load] makes it.
@@ -34,6 +35,9 @@ type Config struct {
 	HealthzAddress, MetricsAddress netip.AddrPort
 	BindHardFail, Profiling        bool
 	OOMScoreAdj                    int
+	// InspectSocket is empty for the usual path.
+	InspectSocket  string
+	ServiceMetrics ServiceMetrics
 
 	DetectLocal DetectLocal
 	// PodDetectors is indexed by model.Family. It is zero for DetectByNodeCIDR.
@@ -45,6 +49,8 @@ type Config struct {
 	MasqueradeBit, SteeringBit uint8
 	VIPBinding                 model.Binding
 	AllowExternalIPs           bool
+	// Annotations says that Services may choose their own balancing.
+	Annotations bool
 
 	SyncPeriod, MinSyncPeriod time.Duration
 	// Scheduler is a well-formed name, which the kernel may still not know.
@@ -93,6 +99,17 @@ const (
 	// DetectByInterface goes by the interface on which a packet enters.
 	DetectByInterface
 )
+
+// Plan returns the settings that plans depend on.
+func (c *Config) Plan() plan.Settings {
+	return plan.Settings{
+		NodeName: c.NodeName, BindAddress: c.BindAddress,
+		Pods: c.PodDetectors, PodsByNodeCIDR: c.DetectLocal == DetectByNodeCIDR,
+		NodePortAddresses: c.NodePortAddresses, Binding: c.VIPBinding, Scheduler: c.Scheduler,
+		MasqueradeAll: c.MasqueradeAll, MasqueradeBit: c.MasqueradeBit, SteeringBit: c.SteeringBit,
+		IgnoreExternalIPs: !c.AllowExternalIPs, IgnoreAnnotations: !c.Annotations,
+	}
+}
 
 // Effective returns a copy of the configuration in kube-proxy's format, with
 // flags and defaults applied.

@@ -1,37 +1,17 @@
 package config
 
 import (
-	"flag"
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
+
+	"github.com/ipvs-proxy/ipvs-proxy/test/docs"
 )
 
-var update = flag.Bool("update", false, "rewrite the generated table in the docs")
-
 func TestDocsAreCurrent(t *testing.T) {
-	const path, begin, end = "../../docs/configuration.md", "<!-- begin generated table -->\n", "<!-- end generated table -->\n"
-	page, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	head, rest, _ := strings.Cut(string(page), begin)
-	table, tail, found := strings.Cut(rest, end)
-	if !found {
-		t.Fatalf("%s lacks the comments around its table", path)
-	}
-	want := flagTable()
-	if *update {
-		if err := os.WriteFile(path, []byte(head+begin+want+end+tail), 0o644); err != nil {
-			t.Fatal(err)
-		}
-	} else if diff := cmp.Diff(want, table); diff != "" {
-		t.Errorf("%s is stale; run: go test ./pkg/config -update\n%s", path, diff)
-	}
+	docs.Verify(t, "../../docs/configuration.md", "table", flagTable())
 }
 
 func flagTable() string {

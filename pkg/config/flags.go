@@ -20,6 +20,9 @@ type Flags struct {
 	healthzPort, metricsPort             uint16
 	vipBinding                           string
 	steeringBit                          int32
+	annotations, metricsOptIn            bool
+	serviceMetrics, inspectSocket        string
+	metricsNamespaces                    []string
 }
 
 // NewFlags registers all of kube-proxy's flags on fs, and the proxy's own.
@@ -36,6 +39,7 @@ func NewFlags(fs *pflag.FlagSet) *Flags {
 	f.addServers()
 	f.addTraffic()
 	f.addIPVS()
+	f.addBalancing()
 	f.addConntrack()
 	f.addLogging()
 	f.addInert()
@@ -117,6 +121,8 @@ func (f *Flags) addServers() {
 		"Exit if the health or metrics port cannot be bound, instead of retrying every 5 seconds.")
 	fs.BoolVar(&c.EnableProfiling, f.field("profiling", "enableProfiling"), false,
 		"Serve /debug/pprof/ and /debug/flags/v on the metrics port.")
+	fs.StringVar(&f.inspectSocket, "inspect-socket", "",
+		"Path of the Unix socket for the commands status, services, explain and diff. Empty means one in /run/ipvs-proxy.")
 }
 
 func (f *Flags) addTraffic() {

@@ -45,6 +45,7 @@ func (f *Flags) Load() (*Config, error) {
 	l.nodePortAddresses()
 	l.marks()
 	l.ipvs()
+	l.balancing()
 	l.conntrack()
 	l.featureGates()
 	l.logging()

@@ -73,6 +73,7 @@ func fileDefaults(t *testing.T) Config {
 		MasqueradeBit:    14,
 		SteeringBit:      15,
 		AllowExternalIPs: true,
+		Annotations:      true,
 		SyncPeriod:       30 * time.Second,
 		Scheduler:        "rr",
 		Conntrack:        Conntrack{MaxPerCore: 32768, Min: 131072, TCPEstablished: 24 * time.Hour, TCPCloseWait: time.Hour},

@@ -70,6 +70,7 @@ func (l *loader) servers() {
 	out.HealthzAddress = l.listener("healthz", &in.HealthzBindAddress, healthzPort)
 	out.MetricsAddress = l.listener("metrics", &in.MetricsBindAddress, metricsPort)
 	out.BindHardFail, out.Profiling = in.BindAddressHardFail, in.EnableProfiling
+	out.InspectSocket = l.flags.inspectSocket
 }
 
 // listener resolves one server's address, and writes its full form back.

@@ -11,6 +11,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
@@ -33,7 +34,7 @@ func removeKubeProxy(ctx context.Context, family model.Family, rules iptables.Ru
 // keepSysctls restores the IPVS settings, which a reload of sysctl.conf can undo.
 // They serve both families, and are counted under the first.
 func keepSysctls(ctx context.Context, cfg *config.Config, family model.Family) {
-	settings := ipvsSettings(cfg)
+	settings := sysctl.ForIPVS(sysctl.KernelRelease(), cfg.StrictARP)
 	wait.UntilWithContext(ctx, func(context.Context) {
 		for _, setting := range settings {
 			if changed, err := sysctls.Ensure(setting); err != nil {

@@ -24,12 +24,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/httpserve"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/instance"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/proxy"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/version"
@@ -57,7 +55,7 @@ func Run(ctx context.Context, cfg *config.Config, flags *pflag.FlagSet, out io.W
 	}
 	running, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	d := &daemon{cfg: cfg, flags: flags, fail: fail}
+	d := &daemon{cfg: cfg, flags: flags, fail: fail, started: time.Now()}
 	d.spawn(func() error { return d.run(running) })
 	<-running.Done()
 	if ctx.Err() != nil {
@@ -84,6 +82,7 @@ type daemon struct {
 	// fail ends the process with an error.
 	fail context.CancelCauseFunc
 
+	started  time.Time
 	families []model.Family
 	loop     *loop.Loop
 	monitor  *health.Monitor
@@ -132,13 +131,14 @@ func (d *daemon) run(ctx context.Context) error {
 		return fmt.Errorf("cannot set the IPVS timeouts (%w): use shorter ones", err)
 	}
 	go keepSysctls(ctx, d.cfg, d.families[0])
-	d.serveHTTP(ctx)
-	recorder := events.Start(ctx, d.cfg.NodeName, client.CreateEvent)
+	d.serveHealth(ctx)
+	recorder := events.Start(ctx, d.cfg.NodeName, d.tracker.CountNodes, client.CreateEvent)
 	recorder.Starting()
 	work, err := d.newProxy(ctx, kernels, recorder)
 	if err != nil {
 		return err
 	}
+	d.serveViews(ctx, d.newInspector(work, client))
 	if err := vip.Watch(ctx, work); err != nil {
 		return err
 	}
@@ -171,14 +171,6 @@ func (d *daemon) track(ctx context.Context, client *watch.Client, kernels []data
 	})
 }
 
-func (d *daemon) serveHTTP(ctx context.Context) {
-	d.spawn(func() error {
-		return httpserve.Serve(ctx, d.cfg.HealthzAddress, d.monitor.Handler(), d.cfg.BindHardFail)
-	})
-	handler := metrics.Handler(metrics.Options{Config: d.cfg.Effective(), Flags: d.flags, Profiling: d.cfg.Profiling})
-	d.spawn(func() error { return httpserve.Serve(ctx, d.cfg.MetricsAddress, handler, d.cfg.BindHardFail) })
-}
-
 // ufwNotLocal goes by the local table alone, and so drops what is steered.
 var ufwNotLocal = iptables.ChainID{Table: iptables.Filter, Name: "ufw-not-local"}
 
@@ -188,9 +180,10 @@ func (d *daemon) newProxy(ctx context.Context, kernels []dataplane.Kernel, recor
 		return nil, err
 	}
 	options := proxy.Options{
-		Settings: settings(d.cfg), Tracker: d.tracker, Monitor: d.monitor, Ports: health.NewServicePorts(d.monitor),
+		Settings: d.cfg.Plan(), Tracker: d.tracker, Monitor: d.monitor, Ports: health.NewServicePorts(d.monitor),
 		Warn: recorder.Warn, Disturbed: d.loop.Disturbed, Now: time.Now,
 	}
+	options.Settings.HasScheduler = schedulerProbe()
 	for _, kernel := range kernels {
 		kernel.Flows = conntrack.NewCleaner(ctx, kernel.Family, func(deleted int, took time.Duration) {
 			metrics.ConntrackCleaned(kernel.Family, deleted, took)
@@ -213,16 +206,6 @@ func (d *daemon) newProxy(ctx context.Context, kernels []dataplane.Kernel, recor
 	return proxy.New(options), nil
 }
 
-func settings(cfg *config.Config) plan.Settings {
-	return plan.Settings{
-		NodeName: cfg.NodeName, BindAddress: cfg.BindAddress,
-		Pods: cfg.PodDetectors, PodsByNodeCIDR: cfg.DetectLocal == config.DetectByNodeCIDR,
-		NodePortAddresses: cfg.NodePortAddresses, Binding: cfg.VIPBinding, Scheduler: cfg.Scheduler,
-		MasqueradeAll: cfg.MasqueradeAll, MasqueradeBit: cfg.MasqueradeBit, SteeringBit: cfg.SteeringBit,
-		IgnoreExternalIPs: !cfg.AllowExternalIPs,
-	}
-}
-
 // podCIDRWait is as long as kube-proxy waits.
 const podCIDRWait = 5 * time.Minute
 
@@ -233,6 +216,7 @@ func (d *daemon) awaitCluster(ctx context.Context, listed <-chan struct{}) error
 		return ctx.Err()
 	case <-listed:
 	}
+	klog.InfoS("Listed the cluster", "took", time.Since(d.started))
 	if d.tracker.Node() == (tracker.Node{}) {
 		klog.InfoS("The Node is unknown or has no address yet; check --hostname-override if that lasts", "node", d.cfg.NodeName)
 	}

@@ -7,8 +7,8 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 
-	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/cpuset"
 
@@ -19,34 +19,15 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/doctor"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
 const sysctls = sysctl.Store("/")
 
-// checkPrivileges also wants NET_RAW, as iptables opens a raw socket to look up a set.
-func checkPrivileges() error {
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	var data [2]unix.CapUserData
-	if err := unix.Capget(&header, &data[0]); err != nil {
-		return fmt.Errorf("reading this process's capabilities: %w", err)
-	}
-	var missing []string
-	if data[0].Effective&(1<<unix.CAP_NET_ADMIN) == 0 {
-		missing = append(missing, "CAP_NET_ADMIN")
-	}
-	if data[0].Effective&(1<<unix.CAP_NET_RAW) == 0 {
-		missing = append(missing, "CAP_NET_RAW")
-	}
-	if len(missing) > 0 {
-		return fmt.Errorf("this process lacks %s: run it as root, in a container that is privileged or has that capability", strings.Join(missing, " and "))
-	}
-	return nil
-}
-
 // checkIPVS makes sure that the kernel can balance as configured. It loads modules, and writes nothing else.
 func checkIPVS(cfg *config.Config) (*ipvs.Kernel, error) {
-	if err := checkPrivileges(); err != nil {
+	if err := doctor.CheckPrivileges(); err != nil {
 		return nil, err
 	}
 	if err := ipvs.Load(); err != nil {
@@ -62,6 +43,28 @@ func checkIPVS(cfg *config.Config) (*ipvs.Kernel, error) {
 			cfg.Scheduler, strings.Join(model.Schedulers(), ", "))
 	}
 	return table, nil
+}
+
+// schedulerProbe returns a function that asks the kernel once for each scheduler. Asking loads
+// its module, so only those that a Service names are asked for.
+func schedulerProbe() func(name string) bool {
+	var mu sync.Mutex
+	table, known := ipvs.New(), map[string]bool{}
+	return func(name string) bool {
+		mu.Lock()
+		defer mu.Unlock()
+		found, asked := known[name]
+		if asked {
+			return found
+		}
+		found, err := table.HasScheduler(name)
+		if err != nil {
+			// The write that needs it will tell.
+			return true
+		}
+		known[name] = found
+		return found
+	}
 }
 
 // findKernels returns the families that this machine can serve. It writes nothing.
@@ -102,7 +105,7 @@ func rulesFor(family model.Family, table *ipvs.Kernel) (*iptables.Kernel, error)
 
 // tuneKernel does all that needs more than NET_ADMIN, and so is all that --init-only does.
 func tuneKernel(cfg *config.Config) error {
-	for _, setting := range append(ipvsSettings(cfg), sysctl.ForConntrack(sysctl.Conntrack(cfg.Conntrack), hostCPUs())...) {
+	for _, setting := range append(sysctl.ForIPVS(sysctl.KernelRelease(), cfg.StrictARP), sysctl.ForConntrack(sysctl.Conntrack(cfg.Conntrack), hostCPUs())...) {
 		changed, err := sysctls.Ensure(setting)
 		switch {
 		case err != nil && setting.HostWide:
@@ -114,12 +117,6 @@ func tuneKernel(cfg *config.Config) error {
 		}
 	}
 	return nil
-}
-
-func ipvsSettings(cfg *config.Config) []sysctl.Setting {
-	var system unix.Utsname
-	_ = unix.Uname(&system) // It fails only on a bad pointer.
-	return sysctl.ForIPVS(unix.ByteSliceToString(system.Release[:]), cfg.StrictARP)
 }
 
 // hostCPUs counts the machine's, of which this process may be confined to a few.

@@ -16,6 +16,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/doctor"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/instance"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
@@ -29,7 +30,7 @@ func initOnly(cfg *config.Config) error {
 
 // cleanUp needs no API server, and does not load IPVS.
 func cleanUp(cfg *config.Config, out io.Writer) error {
-	if err := checkPrivileges(); err != nil {
+	if err := doctor.CheckPrivileges(); err != nil {
 		return err
 	}
 	options := cleanup.Options{DryRun: out}

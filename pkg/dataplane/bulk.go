@@ -26,7 +26,7 @@ type bulk struct {
 
 // growInBulk sets filled on each server for which growServer has nothing left to do.
 func (d *Dataplane) growInBulk(services []*service) {
-	if d.inheriting() || d.stale || len(services) < 2 {
+	if d.dry || d.inheriting() || d.stale || len(services) < 2 {
 		return
 	}
 	b := bulk{Dataplane: d, services: map[*service]bool{}}

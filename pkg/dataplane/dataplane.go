@@ -78,6 +78,8 @@ type Dataplane struct {
 	repairing bool
 	// vanished says that a virtual server was found missing, and the others are yet to be checked.
 	vanished bool
+	// dry says that the kernel only notes what is written: see Diff.
+	dry bool
 	// writes counts all writes, and repairs those of the present Apply.
 	writes, repairs int
 }

@@ -48,11 +48,11 @@ func (w ruleWriter) chains(diverts map[model.Frontend]netip.AddrPort, keepDivert
 // before mangle, where Calico accepts established packets first thing.
 func (w ruleWriter) raw() []iptables.Chain {
 	guard := rule(w.to(guardedSet), w.match("!", allowedSet, "dst,dst,src"), "-j DROP")
-	prerouting := hooked(iptables.Raw, "PREROUTING", rule(w.notTo(serversSet), "-j RETURN"), guard)
+	prerouting := hooked(iptables.Raw, "PREROUTING", rule(w.notTo(serversSet), "-j RETURN"), guard, rule(w.notTo(steeredSet), "-j RETURN"))
 	if pod := w.fromPod(); pod != "" {
 		prerouting.Rules = append(prerouting.Rules, rule(pod, w.to(passedSet), "-j RETURN"))
 	}
-	prerouting.Rules = append(prerouting.Rules, rule(w.to(steeredSet), setMark(w.steering())))
+	prerouting.Rules = append(prerouting.Rules, setMark(w.steering()))
 	return []iptables.Chain{prerouting, hooked(iptables.Raw, "OUTPUT", guard)}
 }
 
@@ -113,7 +113,7 @@ func (w ruleWriter) filter() []iptables.Chain {
 		hooked(iptables.Filter, "FORWARD", rule(isNew, w.to(refusedSet), "-j", refuseChain)),
 		hooked(iptables.Filter, "OUTPUT", rule("-d", loopback, serviceFlow, "-m conntrack --ctstate DNAT --ctdir ORIGINAL -j", refuseChain)),
 		// These come last: they override a DROP policy, and never a network policy's verdict.
-		last("INPUT", rule(serviceFlow, "-j ACCEPT"), rule(w.to(openSet), "-j ACCEPT")),
+		last("INPUT", rule(serviceFlow, "-j ACCEPT"), rule("-p tcp", w.to(openSet), "-j ACCEPT")),
 		last("FORWARD", "-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", rule(serviceFlow, "-j ACCEPT"),
 			rule("-m mark --mark", w.masquerade(), "-j ACCEPT")),
 	}

@@ -180,6 +180,9 @@ func (d *Dataplane) disownIfRefused(srv *server, err error) error {
 // and would refuse new connections. Dropped instead, they are tried again.
 func (d *Dataplane) reschedule(srv *server, options ipvs.Options) error {
 	frontend, before := srv.wanted.Frontend, srv.member
+	if d.dry {
+		return d.updateServer(frontend, options)
+	}
 	if err := d.join(frontend, srv, before.with(droppedSet, true), droppedSet); err != nil {
 		return err
 	}

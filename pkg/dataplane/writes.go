@@ -44,7 +44,9 @@ func (d *Dataplane) wrote(kind Kind, err error, describe func() string) error {
 		d.stale = d.stale || !refusedByKernel(err) && !errors.Is(err, ipset.ErrFull)
 		return fmt.Errorf("%s: %w", describe(), err)
 	}
-	d.writes++
+	if d.writes++; d.dry {
+		return nil
+	}
 	d.observer.Wrote(kind, d.repairing)
 	if d.repairing {
 		d.repairs++

@@ -2,7 +2,9 @@
 package events
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"strings"
@@ -40,13 +42,16 @@ const (
 
 // Recorder is safe for concurrent use, and never blocks.
 type Recorder struct {
-	node  string
-	queue chan *eventsv1.Event
+	node   string
+	queue  chan *eventsv1.Event
+	shared sharedQueue
 }
 
 // Start returns a recorder that calls create for each Event, until ctx ends.
-func Start(ctx context.Context, node string, create func(context.Context, *eventsv1.Event) error) *Recorder {
-	r := &Recorder{node: node, queue: make(chan *eventsv1.Event, queueSize)}
+// The function countNodes estimates the size of the cluster.
+func Start(ctx context.Context, node string, countNodes func() int, create func(context.Context, *eventsv1.Event) error) *Recorder {
+	r := &Recorder{node: node, queue: make(chan *eventsv1.Event, queueSize), shared: sharedQueue{added: make(chan struct{}, 1)}}
+	go r.shared.run(ctx, countNodes, func(event *eventsv1.Event) { send(ctx, event, create) })
 	go func() {
 		for {
 			select {
@@ -80,28 +85,40 @@ func send(ctx context.Context, event *eventsv1.Event, create func(context.Contex
 func (r *Recorder) Starting() {
 	// kubectl describe finds a Node's Events by a UID that equals its name.
 	node := corev1.ObjectReference{Kind: "Node", Name: r.node, UID: types.UID(r.node)}
-	r.enqueue(metav1.NamespaceDefault, node, time.Now().String(), eventsv1.Event{Type: corev1.EventTypeNormal, Reason: "Starting", Action: "StartKubeProxy"})
+	r.enqueue(metav1.NamespaceDefault, node, "", eventsv1.Event{Type: corev1.EventTypeNormal, Reason: "Starting", Action: "StartKubeProxy"})
 }
 
 // Warn raises a warning on a Service.
 func (r *Recorder) Warn(w Warning) {
-	identity := strings.Join([]string{string(w.UID), w.Reason, w.Message}, "\n")
-	if !w.OnEveryNode {
-		identity += r.node + time.Now().String()
+	var identity string
+	if w.OnEveryNode {
+		identity = strings.Join([]string{string(w.UID), w.Reason, w.Message}, "\n")
 	}
 	service := corev1.ObjectReference{APIVersion: "v1", Kind: "Service", Namespace: w.Service.Namespace, Name: w.Service.Name, UID: w.UID}
 	r.enqueue(w.Service.Namespace, service, identity, eventsv1.Event{Type: corev1.EventTypeWarning, Reason: w.Reason, Action: "Sync", Note: cut(w.Message, maxNote)})
 }
 
+// enqueue takes an identity that all nodes agree on, or none for an Event of this node's own.
 func (r *Recorder) enqueue(namespace string, about corev1.ObjectReference, identity string, event eventsv1.Event) {
 	event.Namespace = namespace
-	event.Name = fmt.Sprintf("%s.%.8x", strings.TrimRight(cut(about.Name, 200), ".-"), sha256.Sum256([]byte(identity)))
+	event.Name = fmt.Sprintf("%s.%.8x", strings.TrimRight(cut(about.Name, 200), ".-"), sha256.Sum256([]byte(cmp.Or(identity, rand.Text()))))
 	event.Regarding, event.EventTime = about, metav1.NowMicro()
 	event.ReportingController, event.ReportingInstance = controller, cut(controller+"-"+r.node, maxInstance)
-	select {
-	case r.queue <- &event:
-	default:
+	add := r.shared.add
+	if identity == "" {
+		add = r.addOwn
+	}
+	if !add(&event) {
 		klog.ErrorS(nil, "Dropped an Event, as too many are waiting", "reason", event.Reason, "about", about.Name)
+	}
+}
+
+func (r *Recorder) addOwn(event *eventsv1.Event) (fits bool) {
+	select {
+	case r.queue <- event:
+		return true
+	default:
+		return false
 	}
 }
 

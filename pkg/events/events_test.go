@@ -3,7 +3,9 @@ package events
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,7 +22,7 @@ func TestNodesShareTheEventOfAProblemThatAllSee(t *testing.T) {
 			stored := map[string]*eventsv1.Event{}
 			for _, node := range []string{"a", "b"} {
 				away := true
-				Start(t.Context(), node, func(_ context.Context, event *eventsv1.Event) error {
+				Start(t.Context(), node, func() int { return 2 }, func(_ context.Context, event *eventsv1.Event) error {
 					if away {
 						away = false
 						return errors.New("connection refused")
@@ -41,4 +43,29 @@ func TestNodesShareTheEventOfAProblemThatAllSee(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestThousandsOfNodesDoNotFloodTheAPIServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const nodes, mistakes = 3000, 10
+		var mu sync.Mutex
+		requests, stored := 0, map[string]bool{}
+		for node := range nodes {
+			recorder := Start(t.Context(), fmt.Sprint(node), func() int { return nodes }, func(_ context.Context, event *eventsv1.Event) error {
+				mu.Lock()
+				defer mu.Unlock()
+				requests, stored[event.Name] = requests+1, true
+				return nil
+			})
+			for i := range mistakes {
+				recorder.Warn(Warning{Service: model.ServiceName{Namespace: "ns", Name: fmt.Sprint(i)}, Reason: "R", OnEveryNode: true})
+			}
+		}
+		time.Sleep(time.Minute)
+		mu.Lock()
+		defer mu.Unlock()
+		if len(stored) != mistakes || requests > 20*60 {
+			t.Errorf("the first minute stored %d Events with %d requests, want %d with at most 20 a second", len(stored), requests, mistakes)
+		}
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"net/http"
 	"net/http/pprof"
 	"strings"
@@ -32,12 +33,19 @@ type Options struct {
 	Flags *pflag.FlagSet
 	// Profiling adds /debug/pprof/ and /debug/flags/v.
 	Profiling bool
+	// Traffic, unless nil, is read at each scrape.
+	Traffic iter.Seq2[FrontendTraffic, error]
 }
 
 // Handler returns everything that is served on the metrics port.
 func Handler(o Options) http.Handler {
 	started := legacyregistry.GetProcessStart()
 	gatherers := prometheus.Gatherers{legacyregistry.DefaultGatherer, current.registry}
+	if o.Traffic != nil {
+		traffic := prometheus.NewRegistry()
+		traffic.MustRegister(newTrafficCollector(o.Traffic))
+		gatherers = append(gatherers, traffic)
+	}
 
 	mux := http.NewServeMux()
 	mux.Handle("/metrics", promhttp.HandlerFor(gatherers, promhttp.HandlerOpts{ProcessStartTime: started}))

@@ -216,7 +216,7 @@ func TestFrontends(t *testing.T) {
 		"external Local": {[]edit{loadBalancer(), externalLocal}, []string{clusterIP, "203.0.113.1:80 [1h] steered masquerade-node inside=10.96.0.1:80"}},
 		"internal Local": {[]edit{loadBalancer(), internalLocal}, []string{"10.96.0.1:80 [1h] bound", balanced}},
 		"both Local": {[]edit{loadBalancer(), internalLocal, externalLocal}, []string{
-			"10.96.0.1:80 [1h] bound", "10.96.0.1:61080 [1h 2] bound refuse", "203.0.113.1:80 [1h] steered masquerade-node inside=10.96.0.1:61080",
+			"10.96.0.1:61080 [1h 2] bound refuse", "10.96.0.1:80 [1h] bound", "203.0.113.1:80 [1h] steered masquerade-node inside=10.96.0.1:61080",
 		}},
 		"both Local with nothing external": {[]edit{internalLocal, externalLocal}, []string{"10.96.0.1:80 [1h] bound"}},
 

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
@@ -35,6 +36,8 @@ const (
 	Served  Fate = "served"
 	Refused Fate = "refused"
 	Dropped Fate = "dropped"
+	// Untouched is for what is no Service's.
+	Untouched Fate = "untouched"
 )
 
 // Route is the way that a connection takes through a planned Service.
@@ -64,6 +67,20 @@ func (n *Node) Classify(source netip.Addr, entersBy string) Class {
 
 // DetectsPods reports whether the node can tell pods from outside clients.
 func (n *Node) DetectsPods() bool { return n.pods != model.PodDetector{} }
+
+// NodePortAddresses returns the addresses that serve NodePorts.
+func (n *Node) NodePortAddresses() []netip.Addr { return n.nodePortAddresses }
+
+// Fate returns that of a connection which is admitted, and not diverted.
+func (f *Frontend) Fate() Fate {
+	return [...]Fate{model.Serve: Served, model.Refuse: Refused, model.Drop: Dropped}[f.Verdict]
+}
+
+// Closes reports whether a port that is none of the Service's frontends is refused, because its whole address is claimed.
+func (d *Description) Closes(f model.Frontend) bool {
+	return slices.ContainsFunc(d.Frontends, func(other Frontend) bool { return other.Addr == f.Addr && other.Claim != model.Unclaimed }) &&
+		!slices.Contains(d.Wanted.OpenPorts, f)
+}
 
 // Route reads, from a frontend's handling, what the node does with a client's connection to it.
 func (n *Node) Route(service *Description, dialled *Frontend, client Client) Route {
@@ -98,7 +115,7 @@ func (n *Node) masquerades(f *Frontend, client Client) bool {
 }
 
 // Masquerades reports whether an endpoint sees the node's address in place of the client's.
-func (r Route) Masquerades(e Endpoint) bool {
+func (r Route) Masquerades(endpoint netip.Addr) bool {
 	// A packet to the node itself never meets POSTROUTING.
-	return !r.node.holds(e.Addr) && (r.masqueraded || e.Addr == r.client.Source)
+	return !r.node.holds(endpoint) && (r.masqueraded || endpoint == r.client.Source)
 }

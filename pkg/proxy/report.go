@@ -90,15 +90,19 @@ func (f *family) reportFailures(retried bool) {
 		} else if retried {
 			state.retries++
 		}
-		reason := reasonProgrammingFailed
-		if errors.Is(err, dataplane.ErrTooManyServices) || errors.Is(err, ipset.ErrFull) {
-			reason = string(plan.LimitExceeded)
-		}
+		reason := reasonFor(err)
 		if !state.reported && (state.retries >= lastingRetries || reason != reasonProgrammingFailed || errors.Is(err, dataplane.ErrForeign)) {
 			state.reported = true
-			f.warn(events.Warning{Service: name, Reason: reason, Message: f.onThisNode(err)})
+			f.warn(events.Warning{Service: name, Reason: string(reason), Message: f.onThisNode(err)})
 		}
 	}
+}
+
+func reasonFor(err error) plan.Reason {
+	if errors.Is(err, dataplane.ErrTooManyServices) || errors.Is(err, ipset.ErrFull) {
+		return plan.LimitExceeded
+	}
+	return reasonProgrammingFailed
 }
 
 func (f *family) onThisNode(err error) string {

@@ -1,8 +1,8 @@
 package proxy
 
 import (
-	"cmp"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
@@ -18,24 +18,27 @@ type Status struct {
 	Family model.Family
 	// LastSync is zero until the first has succeeded.
 	LastSync time.Time
-	// Err is why the family as a whole is not in sync.
+	// Err is why the latest pass failed. The family may be InSync all the same, if no Service is the worse for it.
 	Err                      error
+	InSync                   bool
 	VirtualServers, Draining int
-	// Failures are this node's, and Problems those of the Services themselves.
-	Failures map[model.ServiceName]error
+	// Problems has the Services that are not fully served.
 	Problems map[model.ServiceName][]plan.Problem
 }
 
 func (f *family) publish() {
 	virtualServers, draining := f.dataplane.Counts()
 	metrics.SetState(f.id, virtualServers, draining, len(f.failures))
-	failures := f.dataplane.Failures()
+	failures := map[model.ServiceName][]plan.Problem{}
+	for name, err := range f.dataplane.Failures() {
+		failures[name] = append(failures[name], plan.Problem{Reason: reasonFor(err), Message: err.Error()})
+	}
 	for name, unbound := range f.unboundChecks {
-		failures[name] = cmp.Or(failures[name], unbound.err)
+		failures[name] = append(failures[name], plan.Problem{Reason: reasonHealthPortBusy, Message: unbound.err.Error()})
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.status.Err, f.status.VirtualServers, f.status.Draining, f.status.Failures = f.err, virtualServers, draining, failures
+	f.status = Status{f.id, f.status.LastSync, f.err, f.inSync(), virtualServers, draining, failures}
 }
 
 // Status returns the state of each family that is served.
@@ -45,19 +48,31 @@ func (p *Proxy) Status() []Status {
 		f.mu.Lock()
 		all[i] = f.status
 		all[i].Problems = maps.Clone(f.problems)
+		for name, failures := range f.status.Problems {
+			all[i].Problems[name] = slices.Concat(f.problems[name], failures)
+		}
 		f.mu.Unlock()
 	}
 	return all
 }
 
+// Problems returns one Service's part of a family's Status.
+func (p *Proxy) Problems(name model.ServiceName, id model.Family) []plan.Problem {
+	f := p.family(id)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Concat(f.problems[name], f.status.Problems[name])
+}
+
 // Ramps returns what a Service's latest plan has handed on, or nil.
 func (p *Proxy) Ramps(name model.ServiceName, id model.Family) *plan.Ramps {
-	for _, f := range p.families {
-		if f.id == id {
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			return f.ramps[name]
-		}
-	}
-	return nil
+	f := p.family(id)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.ramps[name]
+}
+
+// family returns one that is served.
+func (p *Proxy) family(id model.Family) *family {
+	return p.families[slices.IndexFunc(p.families, func(f *family) bool { return f.id == id })]
 }

@@ -10,7 +10,9 @@ import (
 
 // Claims finds the Services that name an address or a NodePort. Who gets it is for plan to say.
 type Claims struct {
-	addresses map[netip.Addr][]*Service
+	// An address is in one of these. Most have one claimant, and need no list.
+	alone     map[netip.Addr]*Service
+	shared    map[netip.Addr][]*Service
 	nodePorts map[nodePort][]*Service
 }
 
@@ -20,7 +22,12 @@ type nodePort struct {
 }
 
 // OnAddress returns the Services that have addr as a ClusterIP or an external address.
-func (c *Claims) OnAddress(addr netip.Addr) []*Service { return c.addresses[addr] }
+func (c *Claims) OnAddress(addr netip.Addr) []*Service {
+	if s := c.alone[addr]; s != nil {
+		return []*Service{s}
+	}
+	return c.shared[addr]
+}
 
 // OnNodePort returns the Services that have this NodePort.
 func (c *Claims) OnNodePort(number uint16, protocol model.Protocol) []*Service {
@@ -29,7 +36,12 @@ func (c *Claims) OnNodePort(number uint16, protocol model.Protocol) []*Service {
 
 func (c *Claims) add(s *Service) {
 	for addr := range s.addresses() {
-		c.addresses[addr] = append(c.addresses[addr], s)
+		if others := c.OnAddress(addr); len(others) == 0 {
+			c.alone[addr] = s
+		} else {
+			delete(c.alone, addr)
+			c.shared[addr] = append(others, s)
+		}
 	}
 	for port := range s.nodePorts() {
 		c.nodePorts[port] = append(c.nodePorts[port], s)
@@ -38,7 +50,10 @@ func (c *Claims) add(s *Service) {
 
 func (c *Claims) remove(s *Service) {
 	for addr := range s.addresses() {
-		withdraw(c.addresses, addr, s)
+		if c.alone[addr] == s {
+			delete(c.alone, addr)
+		}
+		withdraw(c.shared, addr, s)
 	}
 	for port := range s.nodePorts() {
 		withdraw(c.nodePorts, port, s)
@@ -57,7 +72,7 @@ func (c *Claims) rivals(s *Service, nodeAddresses []netip.Addr) []*Service {
 	var rivals []*Service
 	compared := map[*Service]bool{}
 	for addr := range s.addresses() {
-		for _, other := range c.addresses[addr] {
+		for _, other := range c.OnAddress(addr) {
 			if s.ClusterIPs[model.FamilyOf(addr)] == addr ||
 				!compared[other] && slices.ContainsFunc(s.Ports, func(p Port) bool { return other.HasPort(p.Port, p.Protocol) }) {
 				rivals = append(rivals, other)
@@ -73,7 +88,7 @@ func (c *Claims) rivals(s *Service, nodeAddresses []netip.Addr) []*Service {
 	for port := range s.nodePorts() {
 		rivals = append(rivals, c.nodePorts[port]...)
 		for _, addr := range nodeAddresses {
-			for _, other := range c.addresses[addr] {
+			for _, other := range c.OnAddress(addr) {
 				if other.HasPort(port.number, port.protocol) {
 					rivals = append(rivals, other)
 				}

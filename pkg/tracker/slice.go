@@ -2,6 +2,7 @@ package tracker
 
 import (
 	"net/netip"
+	"strings"
 	"time"
 	"unique"
 
@@ -57,6 +58,10 @@ func SliceFrom(in *discoveryv1.EndpointSlice) *Slice {
 	_, headless := in.Labels[corev1.IsHeadlessService]
 	if service == "" || headless || in.AddressType != discoveryv1.AddressTypeIPv4 && in.AddressType != discoveryv1.AddressTypeIPv6 {
 		return nil
+	}
+	if strings.HasPrefix(in.Name, service) {
+		// It shares that memory.
+		service = in.Name[:len(service)]
 	}
 	s := &Slice{name: in.Name, Service: nameOf(in.Namespace, service), Endpoints: make([]Endpoint, 0, len(in.Endpoints))}
 	if in.AddressType == discoveryv1.AddressTypeIPv6 {

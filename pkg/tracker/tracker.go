@@ -32,7 +32,6 @@ type Tracker struct {
 
 // entry is a Service and its slices. Either may come first, or stay longer.
 type entry struct {
-	name    model.ServiceName
 	service *Service
 	slices  []*Slice
 	changed [2]bool
@@ -41,7 +40,7 @@ type entry struct {
 // pending is what one family has not yet taken.
 type pending struct {
 	waiting          bool
-	entries          []*entry
+	names            []model.ServiceName
 	triggers         []time.Time
 	services, slices int
 }
@@ -51,7 +50,7 @@ type pending struct {
 func New(families []model.Family, queued func(model.Family)) *Tracker {
 	return &Tracker{
 		families: families, queued: queued, started: time.Now().UnixNano(), entries: map[model.ServiceName]*entry{}, sliceOwners: map[model.ServiceName]*entry{},
-		claims: Claims{addresses: map[netip.Addr][]*Service{}, nodePorts: map[nodePort][]*Service{}},
+		claims: Claims{alone: map[netip.Addr]*Service{}, shared: map[netip.Addr][]*Service{}, nodePorts: map[nodePort][]*Service{}},
 	}
 }
 
@@ -60,7 +59,7 @@ func (t *Tracker) SetService(name model.ServiceName, service *Service) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	e := t.entry(name)
-	defer t.dropIfEmpty(e)
+	defer t.dropIfEmpty(name, e)
 	previous := e.service
 	if reflect.DeepEqual(previous, service) {
 		return
@@ -100,9 +99,10 @@ func (t *Tracker) SetSlice(name model.ServiceName, slice *Slice) {
 		at := slices.IndexFunc(e.slices, func(s *Slice) bool { return s.name == name.Name })
 		previouslyTriggered = e.slices[at].triggered
 		t.touchSlices(e, e.slices[at].Family)
+		owner := e.slices[at].Service
 		e.slices = slices.Delete(e.slices, at, at+1)
 		delete(t.sliceOwners, name)
-		t.dropIfEmpty(e)
+		t.dropIfEmpty(owner, e)
 	}
 	if slice == nil {
 		return
@@ -163,13 +163,13 @@ func (t *Tracker) touchAll(family model.Family) {
 	}
 }
 
-// touch reports whether the entry was not yet pending.
+// touch reports whether the entry, which has a Service, was not yet pending.
 func (t *Tracker) touch(e *entry, family model.Family) bool {
 	if e.changed[family] {
 		return false
 	}
 	e.changed[family] = true
-	t.pending[family].entries = append(t.pending[family].entries, e)
+	t.pending[family].names = append(t.pending[family].names, e.service.Name)
 	t.wake(family)
 	return true
 }
@@ -184,15 +184,15 @@ func (t *Tracker) wake(family model.Family) {
 func (t *Tracker) entry(name model.ServiceName) *entry {
 	e := t.entries[name]
 	if e == nil {
-		e = &entry{name: name}
+		e = &entry{}
 		t.entries[name] = e
 	}
 	return e
 }
 
-func (t *Tracker) dropIfEmpty(e *entry) {
+func (t *Tracker) dropIfEmpty(name model.ServiceName, e *entry) {
 	if e.service == nil && len(e.slices) == 0 && e.changed == [2]bool{} {
-		delete(t.entries, e.name)
+		delete(t.entries, name)
 	}
 }
 
@@ -225,11 +225,12 @@ func (t *Tracker) Take(family model.Family, use func(Changes)) {
 	taken := t.pending[family]
 	t.pending[family] = pending{}
 	changes := Changes{Node: t.node, Addresses: ofFamily(t.addresses, family), Claims: &t.claims, Triggers: taken.triggers}
-	changes.Services = make([]Change, len(taken.entries))
-	for i, e := range taken.entries {
-		changes.Services[i] = Change{e.name, e.service, e.slices}
+	changes.Services = make([]Change, len(taken.names))
+	for i, name := range taken.names {
+		e := t.entries[name]
+		changes.Services[i] = Change{name, e.service, e.slices}
 		e.changed[family] = false
-		t.dropIfEmpty(e)
+		t.dropIfEmpty(name, e)
 	}
 	use(changes)
 }
@@ -238,7 +239,7 @@ func (t *Tracker) Take(family model.Family, use func(Changes)) {
 func (t *Tracker) Touch(name model.ServiceName, family model.Family) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if e := t.entries[name]; e != nil {
+	if e := t.entries[name]; e != nil && e.service != nil {
 		t.touch(e, family)
 	}
 }

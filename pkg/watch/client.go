@@ -25,6 +25,7 @@ import (
 type Client struct {
 	core, discovery, events *rest.RESTClient
 	protobuf                bool
+	contact                 contact
 	// Host is the API server's address.
 	Host string
 }
@@ -57,7 +58,7 @@ func NewClient(api config.API) (*Client, error) {
 	}
 	client := &Client{
 		core: group("/api", corev1.SchemeGroupVersion), discovery: group("/apis", discoveryv1.SchemeGroupVersion),
-		events: group("/apis", eventsv1.SchemeGroupVersion), Host: base.Host,
+		events: group("/apis", eventsv1.SchemeGroupVersion), Host: base.Host, contact: contact{failures: map[string]error{}},
 		protobuf: api.ContentType == runtime.ContentTypeProtobuf && !strings.HasPrefix(api.AcceptContentTypes, runtime.ContentTypeJSON),
 	}
 	return client, failure

@@ -28,28 +28,38 @@ type Options struct {
 	Changed func()
 }
 
+const nodesResource = "nodes"
+
+// sources returns those of Services, of slices and of the Node.
+func (c *Client) sources(o Options) [3]source {
+	return [...]source{
+		{c.core, "services", func(*metav1.ListOptions) {}, o.Resync},
+		{c.discovery, "endpointslices", func(options *metav1.ListOptions) {
+			options.LabelSelector = discoveryv1.LabelServiceName + ",!" + corev1.IsHeadlessService
+		}, o.Resync},
+		{c.core, nodesResource, func(options *metav1.ListOptions) {
+			options.FieldSelector = fields.OneTermEqualSelector("metadata.name", o.NodeName).String()
+		}, o.Resync},
+	}
+}
+
 // Start runs the informers until ctx ends. They retry for as long as the API
 // server is away. The channel is closed once the tracker has all three first lists.
 func (c *Client) Start(ctx context.Context, o Options) <-chan struct{} {
-	services := source{c.core, "services", func(*metav1.ListOptions) {}, o.Resync}
-	slices := source{c.discovery, "endpointslices", func(options *metav1.ListOptions) {
-		options.LabelSelector = discoveryv1.LabelServiceName + ",!" + corev1.IsHeadlessService
-	}, o.Resync}
-	nodes := source{c.core, "nodes", func(options *metav1.ListOptions) {
-		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", o.NodeName).String()
-	}, o.Resync}
+	sources := c.sources(o)
+	services, slices, nodes := sources[0], sources[1], sources[2]
 	informers := []cache.Controller{
-		inform(services, c.protobuf, tracker.ServiceFrom, func(name model.ServiceName, service *tracker.Service) {
+		inform(c, services, tracker.ServiceFrom, func(name model.ServiceName, service *tracker.Service) {
 			metrics.ServiceChanged()
 			o.Tracker.SetService(name, service)
 			o.Changed()
 		}),
-		inform(slices, c.protobuf, tracker.SliceFrom, func(name model.ServiceName, slice *tracker.Slice) {
+		inform(c, slices, tracker.SliceFrom, func(name model.ServiceName, slice *tracker.Slice) {
 			metrics.EndpointsChanged()
 			o.Tracker.SetSlice(name, slice)
 			o.Changed()
 		}),
-		inform(nodes, c.protobuf, nodeFrom, func(_ model.ServiceName, n *node) {
+		inform(c, nodes, nodeFrom, func(_ model.ServiceName, n *node) {
 			// A deleted Node's last facts go on serving its pods.
 			if o.NodeEligible(n != nil && n.eligible); n != nil {
 				o.Tracker.SetNode(n.Node)

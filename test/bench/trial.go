@@ -57,12 +57,13 @@ var steps = []step{
 	{results.Change, (*trial).measureChange, true},
 	{results.Large, (*trial).measureLarge, true},
 	{results.Handshake, (*trial).measureHandshake, true},
-	{results.Burst, (*trial).measureBurst, true},
 	{results.Traffic, (*trial).measureTraffic, true},
+	// After the burst, a node is not idle until its old endpoints have drained.
 	{results.Idle, (*trial).measureIdle, false},
+	{results.Burst, (*trial).measureBurst, true},
 	{results.New, (*trial).measureNew, true},
 	{results.Restart, (*trial).measureRestart, false},
-	{results.Sustained, (*trial).measureSustained, false},
+	{results.Sustained, (*trial).measureSustained, true},
 	{results.Memory, (*trial).measureMemory, false},
 	{results.Cleanup, (*trial).measureCleanup, false},
 }

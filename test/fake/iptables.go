@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -74,6 +75,20 @@ func (r *rules) Ensure(chains []iptables.Chain) (iptables.Outcome, error) {
 	r.written = new(r.tables.clone())
 	outcome.Repaired = outcome.Repaired && outcome.Wrote
 	return outcome, nil
+}
+
+func (*rules) Backend() string { return "iptables-fake" }
+
+func (r *rules) Drifted() (drifted []iptables.ChainID, err error) {
+	if r.written == nil {
+		return nil, errors.New("they have not been written")
+	}
+	for id, chain := range r.written.chains {
+		if present, exists := r.tables.chains[id]; !exists || !slices.Equal(present, chain) || r.written.jumps[id] && !r.tables.jumps[id] {
+			drifted = append(drifted, id)
+		}
+	}
+	return drifted, r.kernel.read("iptables save")
 }
 
 func (r *rules) with(table iptables.Table, chains []iptables.Chain) ruleTables {

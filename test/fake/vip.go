@@ -37,8 +37,8 @@ func (k addresses) DeleteLink() error {
 	})
 }
 
-func (k addresses) HasRule(family model.Family) (bool, error) {
-	return k.ipRule[family] != 0, k.read("ip rule list")
+func (k addresses) RuleHolds(family model.Family, mark uint32) (bool, error) {
+	return k.ipRule[family] == mark, k.read("ip rule list")
 }
 
 func (k addresses) SetRule(family model.Family, mark uint32) (bool, error) {

@@ -220,8 +220,9 @@ func TestSteeringRule(t *testing.T) {
 			mark    uint32
 			changed bool
 		}{{0, false}, {1 << 15, true}, {1 << 15, false}, {1 << 31, true}, {1 << 31, false}, {0, true}, {0, false}} {
+			want(t, "holds before", must(k.Addresses.RuleHolds(k.Family, step.mark))(t), !step.changed)
 			want(t, "changed", must(k.Addresses.SetRule(k.Family, step.mark))(t), step.changed)
-			want(t, "has rule", must(k.Addresses.HasRule(k.Family))(t), step.mark != 0)
+			want(t, "has none", must(k.Addresses.RuleHolds(k.Family, 0))(t), step.mark == 0)
 		}
 	})
 }

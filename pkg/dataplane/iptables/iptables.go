@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"k8s.io/klog/v2"
 
@@ -25,6 +26,10 @@ type Rules interface {
 	// Ensure makes these the only chains with our Prefix. Each table changes in
 	// one step. It starts no process if neither they nor the kernel have changed.
 	Ensure([]Chain) (Outcome, error)
+	// Backend returns the name of the program in use.
+	Backend() string
+	// Drifted lists the chains that are no longer as Ensure last left them.
+	Drifted() ([]ChainID, error)
 	// Find lists the chains that Remove would delete or empty.
 	Find(match, shared func(ChainID) bool) ([]ChainID, error)
 	// Remove deletes the matching chains in every backend, with the jumps from
@@ -92,7 +97,7 @@ type Outcome struct {
 	Repaired bool
 }
 
-// Kernel is the real Rules. Only Remove may run beside another call.
+// Kernel is the real Rules. Only Drifted and Remove may run beside another call.
 type Kernel struct {
 	backend backend
 	others  []backend
@@ -106,6 +111,7 @@ type Kernel struct {
 	generation generation
 	// tampered says that another program has changed our chains, and they are not yet whole again.
 	tampered bool
+	ensured  atomic.Pointer[ensured]
 }
 
 // New finds the backend that this host uses for a family.
@@ -117,7 +123,7 @@ func New(family model.Family) (*Kernel, error) {
 	return &Kernel{backend: backends[0], others: backends[1:]}, nil
 }
 
-// Backend returns the name of the program in use.
+// Backend implements Rules.
 func (k *Kernel) Backend() string { return k.backend.program }
 
 // look lists the backend, and remembers the part that Ensure needs.
@@ -133,6 +139,12 @@ func (k *Kernel) look() (*listing, error) {
 
 // Ensure implements Rules.
 func (k *Kernel) Ensure(chains []Chain) (Outcome, error) {
+	outcome, err := k.ensure(chains)
+	k.ensured.Store(&ensured{k.written, k.spelling, err})
+	return outcome, err
+}
+
+func (k *Kernel) ensure(chains []Chain) (Outcome, error) {
 	if k.generation == unknownGeneration || k.generation != k.backend.generation() {
 		if _, err := k.look(); err != nil {
 			return Outcome{}, err
@@ -184,7 +196,7 @@ func (k *Kernel) script(chains []Chain, present *listing) (script []byte, repair
 		edit := edits.of(chain.Table)
 		rules, exists := present.rules[chain.ChainID]
 		at := slices.IndexFunc(k.written, func(c Chain) bool { return c.ChainID == chain.ChainID })
-		altered := at >= 0 && (!exists || !slices.Equal(rules, k.spelling.rules[chain.ChainID]))
+		altered := at >= 0 && !present.sameChain(chain.ChainID, k.spelling)
 		switch {
 		case chain.Keep && exists:
 		case at >= 0 && !altered && !k.written[at].Keep && slices.Equal(k.written[at].Rules, chain.Rules):

@@ -2,6 +2,7 @@
 package ipvs
 
 import (
+	"fmt"
 	"io"
 	"net/netip"
 
@@ -53,6 +54,11 @@ type NewReal struct {
 type Options struct {
 	Scheduler               string
 	Flags, Timeout, Netmask uint32
+}
+
+// String describes the options for a person.
+func (o Options) String() string {
+	return fmt.Sprintf("scheduler %s, flags %#x, timeout %d s, netmask %#x", o.Scheduler, o.Flags, o.Timeout, o.Netmask)
 }
 
 // Virtual server flags, from linux/ip_vs.h.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/bits"
 	"net/netip"
+	"os"
 	"slices"
 	"strconv"
 	"syscall"
@@ -25,12 +26,7 @@ func Load() error {
 	if Present() {
 		return nil
 	}
-	var machine unix.Sysinfo_t
-	if err := unix.Sysinfo(&machine); err != nil {
-		return fmt.Errorf("reading the size of memory: %w", err)
-	}
-	tableBits := connectionTableBits(machine.Totalram * uint64(machine.Unit))
-	_, err := bounded.Command(nil, "modprobe", "ip_vs", "conn_tab_bits="+strconv.Itoa(tableBits))
+	_, err := bounded.Command(nil, "modprobe", "ip_vs", "conn_tab_bits="+strconv.Itoa(SuitedTableBits()))
 	// Without modprobe or /lib/modules, the kernel can still ask the host to load it.
 	if _, askErr := bounded.Run(func() (*netlink.GenlFamily, error) { return netlink.GenlFamilyGet("IPVS") }); askErr != nil {
 		return fmt.Errorf("this kernel has no IPVS (%w): install the ip_vs module and mount /lib/modules, or run \"modprobe ip_vs\" on the host", cmp.Or(err, askErr))
@@ -41,6 +37,24 @@ func Load() error {
 // Present reports whether IPVS is loaded, without causing it to be.
 func Present() bool {
 	return unix.Access("/proc/net/ip_vs", unix.F_OK) == nil
+}
+
+// TableSize returns the number of buckets in the connection table of the loaded module.
+func TableSize() (buckets int, err error) {
+	file, err := os.Open("/proc/net/ip_vs")
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	_, err = fmt.Fscanf(file, "IP Virtual Server version %s (size=%d)", new(string), &buckets)
+	return buckets, err
+}
+
+// SuitedTableBits returns the conn_tab_bits for this machine's memory.
+func SuitedTableBits() int {
+	var machine unix.Sysinfo_t
+	_ = unix.Sysinfo(&machine) // It fails only on a bad pointer.
+	return connectionTableBits(machine.Totalram * uint64(machine.Unit))
 }
 
 // connectionTableBits gives a bucket for each 16 KiB of memory, within the

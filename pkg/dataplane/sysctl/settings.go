@@ -3,7 +3,16 @@ package sysctl
 import (
 	"fmt"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
+
+// KernelRelease returns that of the running kernel.
+func KernelRelease() string {
+	var system unix.Utsname
+	_ = unix.Uname(&system) // It fails only on a bad pointer.
+	return unix.ByteSliceToString(system.Release[:])
+}
 
 // ForIPVS returns what IPVS needs on the given kernel release.
 func ForIPVS(release string, strictARP bool) []Setting {

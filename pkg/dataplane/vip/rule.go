@@ -12,26 +12,12 @@ import (
 // nothing from them, since only packets to a frontend carry the mark.
 const rulePriority = 8
 
-func (k *Kernel) rules(family model.Family) ([]netlink.Rule, error) {
-	return wholeDump(k.conn, func(h *netlink.Handle) ([]netlink.Rule, error) {
+// compareRules returns what stands between the present rules and the one for a mark.
+func (k *Kernel) compareRules(family model.Family, mark uint32) (missing bool, stale []netlink.Rule, err error) {
+	rules, err := wholeDump(k.conn, func(h *netlink.Handle) ([]netlink.Rule, error) {
 		return h.RuleListFiltered(bounded.AddressFamily(family), &netlink.Rule{Table: SteeringTable}, netlink.RT_FILTER_TABLE)
 	})
-}
-
-// HasRule implements Addresses.
-func (k *Kernel) HasRule(family model.Family) (bool, error) {
-	rules, err := k.rules(family)
-	return len(rules) > 0, err
-}
-
-// SetRule implements Addresses.
-func (k *Kernel) SetRule(family model.Family, mark uint32) (bool, error) {
-	rules, err := k.rules(family)
-	if err != nil {
-		return false, err
-	}
-	missing := mark != 0
-	var stale []netlink.Rule
+	missing = mark != 0
 	for _, rule := range rules {
 		if missing && rule.Priority == rulePriority && rule.Mark == mark && rule.Mask != nil && *rule.Mask == mark && !rule.Invert {
 			missing = false
@@ -39,8 +25,20 @@ func (k *Kernel) SetRule(family model.Family, mark uint32) (bool, error) {
 			stale = append(stale, rule)
 		}
 	}
-	if !missing && len(stale) == 0 {
-		return false, nil
+	return missing, stale, err
+}
+
+// RuleHolds implements Addresses.
+func (k *Kernel) RuleHolds(family model.Family, mark uint32) (bool, error) {
+	missing, stale, err := k.compareRules(family, mark)
+	return !missing && len(stale) == 0, err
+}
+
+// SetRule implements Addresses.
+func (k *Kernel) SetRule(family model.Family, mark uint32) (bool, error) {
+	missing, stale, err := k.compareRules(family, mark)
+	if err != nil || !missing && len(stale) == 0 {
+		return false, err
 	}
 	return true, k.conn.Do(func(h *netlink.Handle) error {
 		for _, rule := range stale {

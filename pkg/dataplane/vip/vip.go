@@ -36,7 +36,8 @@ type Addresses interface {
 	// SetRule leaves one ip rule that sends packets with this mark to the
 	// steering table, or none if the mark is 0.
 	SetRule(family model.Family, mark uint32) (changed bool, err error)
-	HasRule(family model.Family) (bool, error)
+	// RuleHolds reports whether SetRule would change nothing.
+	RuleHolds(family model.Family, mark uint32) (bool, error)
 	// List returns every Local, whoever made it, with the source given to Add.
 	List(model.Family) (map[Local]netip.Addr, error)
 	// Add and Delete succeed if there is nothing to do. A valid source becomes

@@ -17,11 +17,12 @@ const Deadline = 30 * time.Second
 
 // Conn is a library handle that is opened on first use and replaced when it
 // misbehaves. It serves one goroutine at a time.
-type Conn[Handle comparable] struct {
+type Conn[Handle any] struct {
 	Open  func() (Handle, error)
 	Close func(Handle)
 
 	handle Handle
+	worker *worker
 }
 
 // Do is Call for a function without a result.
@@ -31,21 +32,21 @@ func (c *Conn[Handle]) Do(call func(Handle) error) error {
 }
 
 // Call runs call with the handle, under Run's protection.
-func Call[Handle comparable, Result any](c *Conn[Handle], call func(Handle) (Result, error)) (Result, error) {
-	var closed Handle
-	if c.handle == closed {
+func Call[Handle any, Result any](c *Conn[Handle], call func(Handle) (Result, error)) (Result, error) {
+	if c.worker == nil {
 		handle, err := Run(c.Open)
 		if err != nil {
 			var none Result
 			return none, err
 		}
-		c.handle = handle
+		c.handle, c.worker = handle, startWorker()
 	}
 	handle := c.handle
-	result, err := Run(func() (Result, error) { return call(handle) })
+	result, err := runOn(c.worker, func() (Result, error) { return call(handle) })
 	// Anything but the kernel's own verdict may leave a reply unread, or a reader behind.
 	if errno, isVerdict := errors.AsType[syscall.Errno](err); err != nil && (!isVerdict || errno == syscall.EBUSY || errno == syscall.ENOBUFS) {
-		c.handle = closed
+		close(c.worker.calls)
+		c.worker = nil
 		go c.Close(handle)
 	}
 	return result, err
@@ -53,26 +54,50 @@ func Call[Handle comparable, Result any](c *Conn[Handle], call func(Handle) (Res
 
 // Run returns call's result, its panic as an error, or ErrStuck at the Deadline.
 func Run[Result any](call func() (Result, error)) (Result, error) {
-	type outcome struct {
-		result Result
-		err    error
-	}
-	done := make(chan outcome, 1)
+	w := startWorker()
+	defer close(w.calls)
+	return runOn(w, call)
+}
+
+// worker is a goroutine that can be abandoned. A Conn keeps its own, since a new
+// one for each call must grow its stack each time. Closing calls ends it.
+type worker struct {
+	calls    chan func() error
+	outcomes chan error
+	deadline *time.Timer
+}
+
+func startWorker() *worker {
+	calls, outcomes := make(chan func() error, 1), make(chan error, 1)
 	go func() {
-		defer func() {
-			if cause := recover(); cause != nil {
-				done <- outcome{err: fmt.Errorf("a library panicked: %v", cause)}
-			}
-		}()
-		result, err := call()
-		done <- outcome{result, err}
+		for call := range calls {
+			outcomes <- withoutPanic(call)
+		}
 	}()
-	timer := time.NewTimer(Deadline)
-	defer timer.Stop()
+	return &worker{calls, outcomes, time.NewTimer(Deadline)}
+}
+
+func withoutPanic(call func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("a library panicked: %v", cause)
+		}
+	}()
+	return call()
+}
+
+func runOn[Result any](w *worker, call func() (Result, error)) (Result, error) {
+	var result Result
+	w.deadline.Reset(Deadline)
+	defer w.deadline.Stop()
+	w.calls <- func() (err error) {
+		result, err = call()
+		return err
+	}
 	select {
-	case o := <-done:
-		return o.result, o.err
-	case <-timer.C:
+	case err := <-w.outcomes:
+		return result, err
+	case <-w.deadline.C:
 		var none Result
 		return none, fmt.Errorf("%w within %v", ErrStuck, Deadline)
 	}

@@ -2,6 +2,7 @@ package bounded
 
 import (
 	"errors"
+	"io"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -33,7 +34,7 @@ func TestAHandleIsReplacedOnlyAfterItMisbehaves(t *testing.T) {
 				t.Fatalf("got %v with %d handles closed, want %q with %d", err, closed.Load(), step.wantErr, step.closed)
 			}
 		}
-		if handle, err := Call(conn, func(handle int) (int, error) { return handle, nil }); handle != 4 || err != nil {
+		if handle, err := Call(conn, func(handle int) (int, error) { return handle, io.EOF }); handle != 4 || !errors.Is(err, io.EOF) {
 			t.Fatalf("got handle %d and %v, want the fourth", handle, err)
 		}
 	})

@@ -1,0 +1,133 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/watch"
+)
+
+const requestLimit = 10 * time.Second
+
+// otherProxy looks three ways, since a pod sees none of the host's processes, and only one proxy can have the port.
+func (x *examination) otherProxy(ctx context.Context) string {
+	sign := kubeProxyProcess()
+	if sign == "" {
+		sign = x.kubeProxyPort(ctx)
+	}
+	switch {
+	case sign != "" && x.running:
+		x.fail("kube-proxy is still running beside ipvs-proxy, and they undo each other's work: "+sign,
+			"keep kube-proxy's DaemonSet or service off this node, and then restart ipvs-proxy, which removes what it has left")
+	case sign != "":
+		x.warn("kube-proxy is running: "+sign, "swap the image of its DaemonSet, or stop it before ipvs-proxy starts")
+	case !x.hasKubeProxyRules():
+	case x.running:
+		x.fail("kube-proxy's rules are here: it is still running, or has run since ipvs-proxy started, or a take-over is under way",
+			"keep kube-proxy off this node, and then restart ipvs-proxy, which removes its rules")
+	default:
+		return "kube-proxy has left rules, which ipvs-proxy will take over"
+	}
+	return "no kube-proxy runs here"
+}
+
+// kubeProxyProcess goes by the program's file, since ours also answers to that name.
+func kubeProxyProcess() string {
+	// Each of these fails only for a process that is hidden or has ended.
+	own, _ := os.Readlink("/proc/thread-self/ns/net")
+	processes, _ := procfs.AllProcs()
+	for _, p := range processes {
+		program, _ := p.Executable()
+		namespace, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", p.PID))
+		if strings.HasSuffix(program, "/kube-proxy") && namespace == own && !isThisProgram(p.PID) {
+			return fmt.Sprintf("it is process %d", p.PID)
+		}
+	}
+	return ""
+}
+
+func isThisProgram(pid int) bool {
+	other, _ := os.Stat(fmt.Sprintf("/proc/%d/exe", pid))
+	own, _ := os.Stat("/proc/self/exe")
+	return os.SameFile(other, own)
+}
+
+func (x *examination) kubeProxyPort(ctx context.Context) string {
+	address := x.cfg.MetricsAddress
+	if address.Addr().IsUnspecified() {
+		address = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), address.Port())
+	}
+	if !address.IsValid() {
+		return ""
+	}
+	mode := fetch(ctx, address, "/proxyMode")
+	if !slices.Contains([]string{"ipvs", "iptables", "nftables"}, mode) || strings.HasPrefix(fetch(ctx, address, "/statusz"), "ipvs-proxy") {
+		return ""
+	}
+	return fmt.Sprintf("it answers on %v, in mode %s", address, mode)
+}
+
+// fetch returns the start of a page, or nothing.
+func fetch(ctx context.Context, address netip.AddrPort, path string) string {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address.String()+path, nil)
+	if err != nil {
+		return ""
+	}
+	// It takes no proxy from the environment, and follows no redirect.
+	transport := &http.Transport{DisableKeepAlives: true}
+	response, err := (&http.Client{Timeout: requestLimit, Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}).Do(request)
+	if err != nil {
+		return ""
+	}
+	defer response.Body.Close()
+	start, _ := io.ReadAll(io.LimitReader(response.Body, 64)) // A part will do.
+	return string(start)
+}
+
+func (x *examination) hasKubeProxyRules() bool {
+	for _, family := range x.families {
+		if found, _ := kubeproxy.HasTable(family); found { // A kernel without nftables has none.
+			return true
+		}
+		for _, backend := range x.backends[family] {
+			if slices.ContainsFunc(slices.Collect(maps.Keys(backend.Chains)), kubeproxy.IsReplaced) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (x *examination) api(ctx context.Context) string {
+	client, err := watch.NewClient(x.cfg.API)
+	if err != nil {
+		x.fail(err.Error(), "give this command the proxy's --config, or --kubeconfig")
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*requestLimit)
+	defer cancel()
+	switch err := client.Probe(ctx, x.cfg.NodeName); {
+	case errors.Is(err, watch.ErrNoNode):
+		x.fail(fmt.Sprintf("the cluster has no Node %q", x.cfg.NodeName), "set --hostname-override to this machine's name in \"kubectl get nodes\"")
+	case apierrors.IsForbidden(err):
+		x.fail(err.Error(), "bind the proxy's account to the ClusterRole system:node-proxier")
+	case apierrors.IsUnauthorized(err):
+		x.fail(err.Error(), "renew the credentials in the kubeconfig")
+	case err != nil:
+		x.fail(err.Error(), "check the server's address in the kubeconfig or --master; a ClusterIP works only once a proxy runs")
+	}
+	return fmt.Sprintf("%s lets the proxy follow Services, EndpointSlices and the Node %s", client.Host, x.cfg.NodeName)
+}

@@ -1,0 +1,126 @@
+// Package doctor checks whether a node is fit for the proxy, before it is
+// installed or after. It writes nothing, and does not load IPVS, whose table
+// can be sized only by whoever loads it.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Finding is the outcome of a check, and the command's JSON.
+type Finding struct {
+	Check  string `json:"check"`
+	Result Result `json:"result"`
+	Detail string `json:"detail"`
+	// Remedy is absent only if the result is OK.
+	Remedy string `json:"remedy,omitempty"`
+}
+
+// Result says how bad a finding is.
+type Result string
+
+// The results.
+const (
+	OK      Result = "ok"
+	Warning Result = "warning"
+	// Failure means that Services do not work, or would not.
+	Failure Result = "failure"
+)
+
+const sysctls = sysctl.Store("/")
+
+// examination is one run of all checks.
+type examination struct {
+	cfg *config.Config
+	// running says that an ipvs-proxy runs on the node.
+	running  bool
+	families []model.Family
+	// backends has the iptables backends of each family, the host's own first.
+	backends [2][]iptables.Backend
+
+	check    string
+	findings []Finding
+}
+
+// Examine checks the node against a configuration. Each check has at least one finding.
+func Examine(ctx context.Context, cfg *config.Config, running bool) []Finding {
+	x := &examination{cfg: cfg, running: running, families: []model.Family{model.IPv4}, check: "privileges"}
+	if sysctls.IPv6Enabled() {
+		x.families = append(x.families, model.IPv6)
+	}
+	if err := CheckPrivileges(); err != nil {
+		detail, remedy, _ := strings.Cut(err.Error(), ": ")
+		x.fail(detail+", so nothing else was checked", remedy)
+		return x.findings
+	}
+	for _, c := range []struct {
+		name string
+		// run returns what to say if it finds nothing wrong.
+		run func() string
+	}{
+		{"modules", x.modules}, {"sysctls", x.sysctls}, {"conntrack", x.conntrack}, {"ipvs-table", x.connectionTable},
+		{"iptables", x.iptables}, {"marks", x.marks}, {"routing", x.routing},
+		{"other-proxy", func() string { return x.otherProxy(ctx) }}, {"api", func() string { return x.api(ctx) }},
+	} {
+		before := len(x.findings)
+		x.check = c.name
+		if detail := c.run(); len(x.findings) == before {
+			x.findings = append(x.findings, Finding{Check: c.name, Result: OK, Detail: detail})
+		}
+	}
+	return x.findings
+}
+
+// Fit reports whether no finding is a failure.
+func Fit(findings []Finding) bool {
+	return !slices.ContainsFunc(findings, func(f Finding) bool { return f.Result == Failure })
+}
+
+func (x *examination) fail(detail, remedy string) { x.find(Failure, detail, remedy) }
+func (x *examination) warn(detail, remedy string) { x.find(Warning, detail, remedy) }
+
+// maxFindings keeps one check, which may meet thousands of rules, from burying the others.
+const maxFindings = 10
+
+func (x *examination) find(result Result, detail, remedy string) {
+	finding := Finding{x.check, result, detail, remedy}
+	alike := 0
+	for _, earlier := range x.findings {
+		if earlier.Check == x.check && earlier.Result == result {
+			alike++
+		}
+	}
+	if alike < maxFindings && !slices.Contains(x.findings, finding) {
+		x.findings = append(x.findings, finding)
+	}
+}
+
+// CheckPrivileges also wants NET_RAW, as iptables opens a raw socket to look up a set.
+func CheckPrivileges() error {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var data [2]unix.CapUserData
+	if err := unix.Capget(&header, &data[0]); err != nil {
+		return fmt.Errorf("reading this process's capabilities: %w", err)
+	}
+	var missing []string
+	if data[0].Effective&(1<<unix.CAP_NET_ADMIN) == 0 {
+		missing = append(missing, "CAP_NET_ADMIN")
+	}
+	if data[0].Effective&(1<<unix.CAP_NET_RAW) == 0 {
+		missing = append(missing, "CAP_NET_RAW")
+	}
+	if len(missing) > 0 {
+		return fmt.Errorf("this process lacks %s: run it as root, in a container that is privileged or has that capability", strings.Join(missing, " and "))
+	}
+	return nil
+}

@@ -1,0 +1,98 @@
+package doctor
+
+import (
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kmod"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/sysctl"
+)
+
+// neededModules are those that the proxy or its rules use, whatever the configuration.
+var neededModules = strings.Fields(`ip_vs dummy nf_conntrack nf_conntrack_netlink nf_nat
+	ip_set ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportip ip_set_hash_ipportnet
+	xt_set xt_mark xt_connmark xt_conntrack xt_addrtype xt_nat xt_MASQUERADE xt_REDIRECT xt_TCPMSS ipt_REJECT`)
+
+func (x *examination) modules() string {
+	var unknown []string
+	needed := append([]string{"ip_vs_" + x.cfg.Scheduler}, neededModules...)
+	for _, name := range needed {
+		switch kmod.Find(name) {
+		case kmod.Missing:
+			x.fail("the kernel has no module "+name, "install the package with this kernel's extra modules, such as kernel-modules-extra or linux-modules-extra")
+		case kmod.Banned:
+			x.fail(fmt.Sprintf("the module %s is kept from loading", name), fmt.Sprintf("remove the line \"install %s\" from modprobe.d", name))
+		case kmod.Unknown:
+			unknown = append(unknown, name)
+		}
+	}
+	if len(unknown) > 0 {
+		x.warn("these are not loaded, and modprobe or the kernel's modules are not here to look for them: "+strings.Join(unknown, ", "),
+			"mount the host's /lib/modules, or load them on the host")
+	}
+	return fmt.Sprintf("all %d are loaded or can be, on Linux %s", len(needed), sysctl.KernelRelease())
+}
+
+func (x *examination) sysctls() string {
+	if value, err := sysctls.Read("proc/sys/net/bridge/bridge-nf-call-iptables"); err == nil && value == 0 {
+		x.warn("net.bridge.bridge-nf-call-iptables is 0, so replies between pods on one bridge pass IPVS by", "set it to 1 if the CNI plugin uses a bridge")
+	}
+	if !ipvs.Present() {
+		return "IPVS is not loaded yet; the proxy sets them when it starts"
+	}
+	detail := "all are as the proxy needs them"
+	for _, setting := range sysctl.ForIPVS(sysctl.KernelRelease(), x.cfg.StrictARP) {
+		name := strings.ReplaceAll(strings.TrimPrefix(setting.Path, "proc/sys/"), "/", ".")
+		value, err := sysctls.Read(setting.Path)
+		wrong := fmt.Sprintf("%s is %d, not %d", name, value, setting.Value)
+		switch {
+		case err != nil:
+			x.fail(fmt.Sprintf("%s cannot be read: %v", name, err), "use a kernel with CONFIG_IP_VS_NFCT")
+		case value == setting.Value:
+		case unix.Access("/"+setting.Path, unix.W_OK) != nil:
+			x.fail(wrong+", and is read-only here", "run the proxy privileged, or after a privileged container with --init-only")
+		case x.running:
+			x.fail(wrong, "the proxy will set it again; remove it from sysctl.conf, or from whatever else has changed it")
+		default:
+			detail = "the proxy will set them when it starts"
+		}
+	}
+	return detail
+}
+
+func (x *examination) conntrack() string {
+	entries, err := sysctls.Read("proc/sys/net/netfilter/nf_conntrack_count")
+	limit, limitErr := sysctls.Read("proc/sys/net/netfilter/nf_conntrack_max")
+	if err != nil || limitErr != nil || limit == 0 {
+		return "the table is not in use, or has no limit"
+	}
+	percent := 100 * entries / limit
+	detail := fmt.Sprintf("%d of %d entries are in use (%d%%)", entries, limit, percent)
+	const remedy = "raise --conntrack-max-per-core or --conntrack-min and restart the proxy, or raise net.netfilter.nf_conntrack_max on the host"
+	switch {
+	case percent >= 95:
+		x.fail("the conntrack table is full, and drops new connections: "+detail, remedy)
+	case percent >= 80:
+		x.warn("the conntrack table is nearly full: "+detail, remedy)
+	}
+	return detail
+}
+
+func (x *examination) connectionTable() string {
+	bits := ipvs.SuitedTableBits()
+	if !ipvs.Present() {
+		return fmt.Sprintf("IPVS is not loaded yet; the proxy will give it %d buckets", 1<<bits)
+	}
+	buckets, err := ipvs.TableSize()
+	switch {
+	case err != nil:
+		x.warn(fmt.Sprintf("the size of IPVS's connection table cannot be read: %v", err), "mount /proc")
+	case buckets < 1<<bits/4:
+		x.warn(fmt.Sprintf("IPVS's connection table has %d buckets, which slows every packet once there are many more connections", buckets),
+			fmt.Sprintf("put \"options ip_vs conn_tab_bits=%d\" in the host's /etc/modprobe.d, and reboot", bits))
+	}
+	return fmt.Sprintf("IPVS's connection table has %d buckets", buckets)
+}

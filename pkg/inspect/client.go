@@ -1,0 +1,88 @@
+package inspect
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// ErrNoDaemon reports that nothing listens on the socket.
+var ErrNoDaemon = errors.New("no ipvs-proxy answers")
+
+// patience allows for a diff of a very large node.
+const patience = 5 * time.Minute
+
+// Client asks the daemon.
+type Client struct {
+	path string
+	http *http.Client
+}
+
+// NewClient returns a client of a socket. An empty path is the usual one.
+func NewClient(path string) *Client {
+	path = socketPath(path)
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", path)
+	}
+	return &Client{path, &http.Client{Timeout: patience, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}}
+}
+
+// Status is Inspector.Status.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	return ask[Status](ctx, c, statusPath, struct{}{})
+}
+
+// Services is Inspector.Services.
+func (c *Client) Services(ctx context.Context, filter model.ServiceName) ([]Service, error) {
+	return ask[[]Service](ctx, c, servicesPath, filter)
+}
+
+// Explain is Inspector.Explain.
+func (c *Client) Explain(ctx context.Context, q Question) ([]Explanation, error) {
+	return ask[[]Explanation](ctx, c, explainPath, q)
+}
+
+// Diff is Inspector.Diff.
+func (c *Client) Diff(ctx context.Context) ([]Difference, error) {
+	return ask[[]Difference](ctx, c, diffPath, struct{}{})
+}
+
+func ask[Answer, Argument any](ctx context.Context, c *Client, path string, argument Argument) (answer Answer, err error) {
+	body, err := json.Marshal(argument)
+	if err != nil {
+		return answer, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://ipvs-proxy"+path, bytes.NewReader(body))
+	if err != nil {
+		return answer, err
+	}
+	response, err := c.http.Do(request)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED):
+		return answer, fmt.Errorf(`%w on %s: run this in the proxy's pod, with kubectl exec; if you did, see the proxy's log, or run "ipvs-proxy doctor"`, ErrNoDaemon, c.path)
+	case errors.Is(err, fs.ErrPermission):
+		return answer, fmt.Errorf("only root can open %s: run this as root, or in the proxy's pod", c.path)
+	case err != nil:
+		return answer, fmt.Errorf("the proxy did not answer (%w): see its log", errors.Unwrap(err))
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		message, _ := io.ReadAll(response.Body) // Whatever arrived is the best that there is to say.
+		return answer, errors.New(strings.TrimSpace(string(message)))
+	}
+	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil {
+		return answer, fmt.Errorf("the proxy's answer broke off (%w): see its log", err)
+	}
+	return answer, nil
+}

@@ -1,0 +1,57 @@
+package inspect
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Diff lists where the kernel differs from what is wanted. It reports only what
+// two passes find, as one would also catch each change that is on its way.
+func (in *Inspector) Diff() ([]Difference, error) {
+	if err := in.awaitsLists(); err != nil {
+		return nil, err
+	}
+	first, err := in.diffOnce()
+	if err != nil || len(first) == 0 {
+		return first, err
+	}
+	seen := make(map[Difference]bool, len(first))
+	for _, d := range first {
+		seen[d] = true
+	}
+	second, err := in.diffOnce()
+	second = slices.DeleteFunc(second, func(d Difference) bool { return !seen[d] })
+	slices.SortFunc(second, func(a, b Difference) int {
+		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Family, b.Family), cmp.Compare(b.Kind, a.Kind), cmp.Compare(a.Object, b.Object))
+	})
+	return second, err
+}
+
+func (in *Inspector) diffOnce() ([]Difference, error) {
+	in.diffing.Lock()
+	defer in.diffing.Unlock()
+	nodes, all := in.nodes(), []Difference{}
+	for _, family := range in.Families {
+		wanted := map[model.ServiceName]*model.Wanted{}
+		for _, s := range in.Tracker.Services() {
+			if w := nodes[family].Service(in.input(s.Name, family)).Wanted; w != nil {
+				wanted[s.Name] = w
+			}
+		}
+		found, err := dataplane.Diff(in.Daemon.Kernels[family], nodes[family].Rules(), wanted)
+		if err != nil {
+			return nil, err
+		}
+		for _, d := range found {
+			difference := Difference{Family: family.String(), Kind: string(d.Kind), State: string(d.State), Object: d.Object}
+			if d.Service != (model.ServiceName{}) {
+				difference.Service = d.Service.String()
+			}
+			all = append(all, difference)
+		}
+	}
+	return all, nil
+}

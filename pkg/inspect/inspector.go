@@ -1,0 +1,90 @@
+// Package inspect answers an operator's questions in terms of Services and pods.
+// It plans again from the tracker, and reads the kernel on sockets of its own,
+// so it never writes, and never waits for the sync loop or makes it wait.
+package inspect
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/proxy"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
+)
+
+// Inspector is safe for concurrent use.
+type Inspector struct {
+	Settings *plan.Settings
+	Tracker  *tracker.Tracker
+	Families []model.Family
+	// Daemon is nil where there are only objects, and no node. Then only Services may be called.
+	Daemon *Daemon
+
+	// These let one call at a time use the daemon's Table and IngressOf, and its Kernels.
+	reading, diffing sync.Mutex
+}
+
+// Daemon is the running proxy that is inspected.
+type Daemon struct {
+	Proxy     *proxy.Proxy
+	Started   time.Time
+	Arguments []string
+	// These are handles that nothing else uses, but for the Rules that the proxy writes with.
+	Table     ipvs.Table
+	Kernels   [2]dataplane.Kernel
+	IngressOf func(source netip.Addr) (vip.Ingress, error)
+	// Listed reports whether the first lists are whole, and Trouble why the API server is not followed.
+	Listed  func() bool
+	Trouble func() error
+}
+
+// nodes returns the facts that plans share, for each family that is served.
+func (in *Inspector) nodes() (nodes [2]*plan.Node) {
+	for _, family := range in.Families {
+		nodes[family] = plan.NewNode(in.Settings, family, in.Tracker.Node(), in.Tracker.Addresses(family))
+	}
+	return nodes
+}
+
+func (in *Inspector) input(name model.ServiceName, family model.Family) plan.Input {
+	input := plan.Input{Claims: in.Tracker}
+	input.Service, input.Slices = in.Tracker.Lookup(name)
+	if in.Daemon != nil {
+		input.Ramps, input.Now = in.Daemon.Proxy.Ramps(name, family), in.Daemon.Proxy.Now()
+	}
+	return input
+}
+
+func (in *Inspector) usage(f model.Frontend) (usage ipvs.Usage, found bool, err error) {
+	in.reading.Lock()
+	defer in.reading.Unlock()
+	if usage, found, err = in.Daemon.Table.Usage(f); err != nil {
+		err = fmt.Errorf("reading virtual server %v: %w", f, err)
+	}
+	return usage, found, err
+}
+
+// awaitsLists refuses to answer from a part of the cluster.
+func (in *Inspector) awaitsLists() error {
+	if in.Daemon != nil && !in.Daemon.Listed() {
+		return errors.New(`the proxy has not yet listed the cluster: see "ipvs-proxy status"`)
+	}
+	return nil
+}
+
+func (in *Inspector) lookUp(name model.ServiceName) error {
+	switch service, _ := in.Tracker.Lookup(name); {
+	case service == nil:
+		return fmt.Errorf("no Service %+q is served here: check its namespace and name; headless and ExternalName Services have no proxy", name.String())
+	case service.OtherProxy:
+		return fmt.Errorf("the Service %v is left to another proxy: remove its label service.kubernetes.io/service-proxy-name to have it served", name)
+	}
+	return nil
+}

@@ -1,0 +1,179 @@
+package inspect
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+)
+
+// These types are the JSON of the commands. A field may be added, but none changed or removed.
+
+// Status answers whether a node is healthy and current.
+type Status struct {
+	Node    string    `json:"node"`
+	Version string    `json:"version"`
+	Started time.Time `json:"started"`
+	// Arguments are those of the daemon's command line.
+	Arguments []string `json:"arguments"`
+	// Healthy is the answer of /livez.
+	Healthy bool `json:"healthy"`
+	// Current says that the daemon follows the API server, and every family is in sync.
+	Current bool `json:"current"`
+	// Listed says that the first lists of the cluster are whole.
+	Listed   bool     `json:"listed"`
+	APIError string   `json:"apiError,omitempty"`
+	Services int      `json:"services"`
+	Pending  Pending  `json:"pending"`
+	Families []Family `json:"families"`
+	// Problems are those of the Services that are not fully served.
+	Problems []Problem `json:"problems"`
+}
+
+// Pending counts the Services that wait for a sync, by what has changed.
+type Pending struct {
+	Services  int `json:"services"`
+	Endpoints int `json:"endpoints"`
+}
+
+// Family is the state of one IP family.
+type Family struct {
+	Family         string    `json:"family"`
+	Iptables       string    `json:"iptables"`
+	LastSync       time.Time `json:"lastSync,omitzero"`
+	VirtualServers int       `json:"virtualServers"`
+	Draining       int       `json:"drainingRealServers"`
+	Error          string    `json:"error,omitempty"`
+}
+
+// Problem is a part of a Service that is not served. Its reason is that of its Event.
+type Problem struct {
+	Service string `json:"service"`
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+// Service is what a node has, or would have, for one Service.
+type Service struct {
+	Namespace string     `json:"namespace"`
+	Name      string     `json:"name"`
+	Frontends []Frontend `json:"frontends"`
+	Problems  []Problem  `json:"problems,omitempty"`
+}
+
+// Frontend is one virtual server.
+type Frontend struct {
+	Address  netip.AddrPort `json:"address"`
+	Protocol string         `json:"protocol"`
+	Type     plan.Kind      `json:"type"`
+	PortName string         `json:"portName,omitempty"`
+	Balancing
+	// SourceRanges is absent if anyone is admitted.
+	SourceRanges []netip.Prefix `json:"sourceRanges,omitzero"`
+	// InsideView is where pods and the node are diverted to.
+	InsideView netip.AddrPort `json:"insideView,omitzero"`
+	// Fate is that of a connection which is admitted, and not diverted.
+	Fate plan.Fate `json:"fate"`
+	// Missing says that the kernel lacks it.
+	Missing   bool       `json:"missing,omitempty"`
+	Endpoints []Endpoint `json:"endpoints"`
+}
+
+// Balancing says how an endpoint is picked.
+type Balancing struct {
+	Scheduler       string `json:"scheduler,omitempty"`
+	HashPort        bool   `json:"hashPort,omitempty"`
+	AffinitySeconds uint32 `json:"affinitySeconds,omitempty"`
+	MaxConnections  uint32 `json:"maxConnections,omitempty"`
+}
+
+// Endpoint is one endpoint of a frontend.
+type Endpoint struct {
+	// Address has port 0 if the endpoint lacks the Service's port.
+	Address netip.AddrPort `json:"address"`
+	Pod     string         `json:"pod,omitempty"`
+	Node    string         `json:"node,omitempty"`
+	Zone    string         `json:"zone,omitempty"`
+	State   State          `json:"state"`
+	Weight  uint32         `json:"weight"`
+	// Reason and Why say, in a word and in a phrase, why it gets no new connections.
+	Reason plan.Exclusion `json:"reason,omitempty"`
+	Why    string         `json:"why,omitempty"`
+	// Connections is absent unless the kernel has the endpoint.
+	Connections *Connections `json:"connections,omitempty"`
+	// Masqueraded is present in an Explanation, where it says that the endpoint sees the node's address.
+	Masqueraded *bool `json:"masqueraded,omitempty"`
+}
+
+// Connections are those that IPVS holds now.
+type Connections struct {
+	Active   uint32 `json:"active"`
+	Inactive uint32 `json:"inactive"`
+}
+
+// State is an endpoint's part in the balancing.
+type State string
+
+// The states. The first four get new connections.
+const (
+	Ready State = "ready"
+	// Ramping is in its slow start.
+	Ramping State = "ramping"
+	// Terminating serves because none is ready.
+	Terminating State = "terminating"
+	// Spare gets what this node's endpoints cannot take.
+	Spare State = "spare"
+	// Draining keeps the connections that it has.
+	Draining State = "draining"
+	Excluded State = "excluded"
+)
+
+// Serves reports whether an endpoint in this state gets new connections.
+func (s State) Serves() bool { return s != Draining && s != Excluded }
+
+// Explanation is what happens on this node to one client's connection to one frontend.
+type Explanation struct {
+	Address  netip.AddrPort `json:"address"`
+	Protocol string         `json:"protocol"`
+	// Service and Type are absent if it is no Service's frontend.
+	Service string    `json:"service,omitempty"`
+	Type    plan.Kind `json:"type,omitempty"`
+	// Source is absent if only the class was given.
+	Source netip.Addr `json:"source,omitzero"`
+	Client plan.Class `json:"client"`
+	Fate   plan.Fate  `json:"fate"`
+	// Cause and Why say, in a word and in a sentence, why it is not served.
+	Cause Cause  `json:"cause,omitempty"`
+	Why   string `json:"why,omitempty"`
+	// DivertedTo is the inside view that picks the endpoint.
+	DivertedTo netip.AddrPort `json:"divertedTo,omitzero"`
+	Balancing
+	Endpoints []Endpoint `json:"endpoints"`
+	LeftOut   []Endpoint `json:"leftOut"`
+	Notes     []string   `json:"notes,omitempty"`
+}
+
+// Cause is why a connection is not served.
+type Cause string
+
+// The causes.
+const (
+	NoEndpoints     Cause = "NoEndpoints"
+	NoUsable        Cause = "NoUsableEndpoints"
+	PortMismatch    Cause = "PortMismatch"
+	SourceRanges    Cause = "SourceRanges"
+	LocalPolicy     Cause = "LocalPolicy"
+	ClosedPort      Cause = "ClosedPort"
+	NodePortAddress Cause = "NodePortAddress"
+	NoService       Cause = "NoService"
+)
+
+// Difference is a kernel object that is not as wanted.
+type Difference struct {
+	Family string `json:"family"`
+	Kind   string `json:"kind"`
+	// State is missing, unwanted, altered or foreign.
+	State   string `json:"state"`
+	Service string `json:"service,omitempty"`
+	Object  string `json:"object"`
+}

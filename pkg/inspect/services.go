@@ -1,0 +1,124 @@
+package inspect
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+)
+
+// Services describes the Services that a filter selects. Its empty fields select all.
+func (in *Inspector) Services(filter model.ServiceName) ([]Service, error) {
+	if err := in.awaitsLists(); err != nil {
+		return nil, err
+	}
+	names := []model.ServiceName{filter}
+	if filter.Name == "" {
+		names = nil
+		for _, s := range in.Tracker.Services() {
+			if !s.OtherProxy && (filter.Namespace == "" || filter.Namespace == s.Name.Namespace) {
+				names = append(names, s.Name)
+			}
+		}
+	} else if err := in.lookUp(filter); err != nil {
+		return nil, err
+	}
+	nodes, services := in.nodes(), make([]Service, len(names))
+	for i, name := range names {
+		s := Service{Namespace: name.Namespace, Name: name.Name, Frontends: []Frontend{}}
+		for _, family := range in.Families {
+			description := nodes[family].Describe(in.input(name, family))
+			s.Problems = inOrder(appendProblems(s.Problems, name, description.Problems))
+			for j := range description.Frontends {
+				f, err := in.frontend(&description.Frontends[j])
+				if err != nil {
+					return nil, err
+				}
+				s.Frontends = append(s.Frontends, f)
+			}
+		}
+		services[i] = s
+	}
+	return services, nil
+}
+
+// frontend joins a plan with what the kernel has counted.
+func (in *Inspector) frontend(planned *plan.Frontend) (Frontend, error) {
+	b := planned.Balancing
+	f := Frontend{
+		Address: planned.AddrPort(), Protocol: protocolName(planned.Protocol), Type: planned.Kind, PortName: planned.PortName,
+		Balancing:  Balancing{b.Scheduler, b.HashPort, b.AffinitySeconds, b.MaxConnections},
+		InsideView: planned.InsideView, Fate: planned.Fate(), Endpoints: make([]Endpoint, len(planned.Endpoints)),
+	}
+	if planned.Guarded {
+		f.SourceRanges = append([]netip.Prefix{}, planned.SourceRanges...)
+	}
+	for i, e := range planned.Endpoints {
+		f.Endpoints[i] = Endpoint{
+			Address: e.Target, Pod: e.Pod, Node: e.Node(), Zone: e.Zone(), State: stateOf(e), Weight: e.Weight, Reason: e.Excluded, Why: exclusions[e.Excluded],
+		}
+	}
+	if in.Daemon == nil {
+		return f, nil
+	}
+	usage, found, err := in.usage(planned.Frontend)
+	f.Missing = !found
+	f.count(usage.Reals)
+	return f, err
+}
+
+// count adds the live connections, and the real servers that drain for endpoints which have left the API.
+func (f *Frontend) count(reals []ipvs.RealUsage) {
+	at := make(map[netip.AddrPort]int, len(f.Endpoints))
+	for i, e := range slices.Backward(f.Endpoints) {
+		at[e.Address] = i
+	}
+	for _, rs := range reals {
+		i, known := at[rs.Addr]
+		if !known {
+			i, at[rs.Addr] = len(f.Endpoints), len(f.Endpoints)
+			f.Endpoints = append(f.Endpoints, Endpoint{Address: rs.Addr, State: Excluded, Reason: removed, Why: exclusions[removed]})
+		}
+		e := &f.Endpoints[i]
+		if e.Connections = (&Connections{rs.Active, rs.Inactive}); e.State == Excluded {
+			e.State, e.Weight = Draining, rs.Weight
+		}
+	}
+}
+
+func stateOf(e plan.Endpoint) State {
+	switch {
+	case e.Excluded != "":
+		return Excluded
+	case !e.Ready:
+		return Terminating
+	case e.Spare:
+		return Spare
+	case e.Ramping:
+		return Ramping
+	}
+	return Ready
+}
+
+// removed is for a real server that no plan knows any more.
+const removed plan.Exclusion = "Removed"
+
+var exclusions = map[plan.Exclusion]string{
+	plan.NotReady:           "it is not ready",
+	plan.Terminating:        "it is terminating",
+	plan.ZeroWeight:         "ipvs-proxy/weights gives it 0",
+	plan.OutsideLocalPolicy: "the traffic policy is Local, and it is not on this node",
+	plan.LocalPreferred:     "ipvs-proxy/prefer-local is set, and this node has endpoints",
+	plan.HintedForOtherNode: "its topology hint names another node",
+	plan.HintedForOtherZone: "its topology hint names another zone",
+	plan.HintedElsewhere:    "its topology hint names another node or zone",
+	plan.PastLimit:          "the Service has too many endpoints",
+	plan.PortMismatch:       "its EndpointSlice has no port of this name and protocol",
+	removed:                 "it has left the EndpointSlices",
+}
+
+// protocolName is the API's spelling.
+func protocolName(protocol model.Protocol) string { return strings.ToUpper(protocol.String()) }

@@ -1,0 +1,56 @@
+package inspect
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/version"
+)
+
+// Status reads only memory, so it answers even when the kernel does not.
+func (in *Inspector) Status() Status {
+	d := in.Daemon
+	s := Status{
+		Node: in.Settings.NodeName, Version: version.String(), Started: d.Started, Arguments: d.Arguments,
+		Healthy: d.Proxy.Monitor.Healthy(), Listed: d.Listed(), APIError: textOf(d.Trouble()),
+		Services: len(in.Tracker.Services()), Problems: []Problem{},
+	}
+	s.Pending.Services, s.Pending.Endpoints = in.Tracker.Pending()
+	s.Current = s.Healthy && s.Listed && s.APIError == ""
+	for _, f := range d.Proxy.Status() {
+		s.Current = s.Current && f.InSync && !f.LastSync.IsZero()
+		s.Families = append(s.Families, Family{
+			Family: f.Family.String(), Iptables: d.Kernels[f.Family].Rules.Backend(), LastSync: f.LastSync,
+			VirtualServers: f.VirtualServers, Draining: f.Draining, Error: textOf(f.Err),
+		})
+		for name, problems := range f.Problems {
+			s.Problems = appendProblems(s.Problems, name, problems)
+		}
+	}
+	s.Problems = inOrder(s.Problems)
+	return s
+}
+
+func appendProblems(to []Problem, name model.ServiceName, problems []plan.Problem) []Problem {
+	for _, p := range problems {
+		to = append(to, Problem{name.String(), string(p.Reason), p.Message})
+	}
+	return to
+}
+
+// inOrder also drops the repeats of a problem that both families have.
+func inOrder(problems []Problem) []Problem {
+	slices.SortFunc(problems, func(a, b Problem) int {
+		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Message, b.Message))
+	})
+	return slices.Compact(problems)
+}
+
+func textOf(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}

@@ -1,0 +1,61 @@
+package inspect
+
+import (
+	"iter"
+	"net/netip"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
+)
+
+// Traffic yields, on each pass, what IPVS has counted for the selected Services.
+func (in *Inspector) Traffic(selected config.ServiceMetrics) iter.Seq2[metrics.FrontendTraffic, error] {
+	return func(yield func(metrics.FrontendTraffic, error) bool) {
+		nodes := in.nodes()
+		for _, s := range in.Tracker.Services() {
+			if !in.isSelected(s, selected) {
+				continue
+			}
+			for _, family := range in.Families {
+				for _, f := range nodes[family].Describe(in.input(s.Name, family)).Frontends {
+					usage, found, err := in.usage(f.Frontend)
+					traffic := metrics.FrontendTraffic{Traffic: usage.Traffic, Service: s.Name, Frontend: f.Frontend, Type: string(f.Kind)}
+					if selected.PerEndpoint {
+						traffic.Endpoints = endpointTraffic(f.Endpoints, usage.Reals)
+					}
+					if (found || err != nil) && !yield(traffic, err) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+func (in *Inspector) isSelected(s *tracker.Service, selected config.ServiceMetrics) bool {
+	if len(selected.Namespaces) > 0 && !slices.Contains(selected.Namespaces, s.Name.Namespace) {
+		return false
+	}
+	choice := in.Settings.WantsMetrics(s)
+	return choice == plan.Yes || choice == plan.Unset && !selected.OptIn
+}
+
+func endpointTraffic(endpoints []plan.Endpoint, reals []ipvs.RealUsage) (all []metrics.EndpointTraffic) {
+	pods := make(map[netip.AddrPort]string, len(endpoints))
+	for _, e := range endpoints {
+		pods[e.Target] = e.Pod
+	}
+	// A listing beside a write can repeat an entry, and one repeated series would fail the scrape.
+	listed := make(map[netip.AddrPort]bool, len(reals))
+	for _, rs := range reals {
+		if !listed[rs.Addr] {
+			listed[rs.Addr] = true
+			all = append(all, metrics.EndpointTraffic{Traffic: rs.Traffic, Addr: rs.Addr, Pod: pods[rs.Addr], Weight: rs.Weight})
+		}
+	}
+	return all
+}
