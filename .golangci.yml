@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [lab, long]
+  build-tags: [lab, long, promtool]
   tests: true
 
 linters:

@@ -14,7 +14,7 @@ pairs = $(patsubst all,6.12+nft 6.12+legacy 6.1+nft 6.1+legacy,$(MATRIX))
 long = LAB_LONG=1 LAB_TIMEOUT=$${LAB_TIMEOUT:-3600}
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo shell test test-unit test-race test-e2e test-matrix test-peer docs lint clean
+.PHONY: help build demo shell test test-unit test-monitoring test-race test-e2e test-matrix test-peer docs lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,11 +28,14 @@ demo: ## Boot a two-node cluster and watch a Service balance real connections
 shell: ## Open a shell in that cluster, with kubectl and ipvsadm
 	@hack/lab.sh shell
 
-test: test-unit ## Run the unit, property, kernel and end-to-end tests
+test: test-unit test-monitoring ## Run the unit, property, kernel and end-to-end tests
 	hack/lab.sh test $(TESTFLAGS) $(LAB_PACKAGES)
 
 test-unit: ## Run the tests that need no lab
 	go test ./...
+
+test-monitoring: ## Check the alerts and the dashboard with promtool
+	hack/test-monitoring.sh
 
 test-race: ## Run those under the race detector (needs a C compiler)
 	CGO_ENABLED=1 go test -race ./...

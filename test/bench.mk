@@ -3,7 +3,7 @@
 #   BENCH_SIZES=100,2000     Service counts
 #   BENCH_PROXIES=ipvs-proxy,floor,ipvs,iptables,nftables
 #                            in this order; the last three are kube-proxy's modes
-#   BENCH_ROWS=cold,change,new,burst,sustained,restart,memory,idle,cleanup,handshake,traffic,large
+#   BENCH_ROWS=cold,change,new,burst,sustained,restart,memory,idle,cleanup,handshake,traffic,large,slow-pod
 #   BENCH_SMALL_ROWS=cold,change,new
 #                            those of the rows that are measured below the largest size too
 #   BENCH_START_LIMIT=90s,@large=20s
@@ -11,7 +11,7 @@
 #   BENCH_WAIT_LIMIT=90s     a peer's time for any other one wait
 #   BENCH_BUDGET=150s        a peer's time at one size; the cleanup may run over it
 #   BENCH_TOTAL=1h           the time of the whole run, from the boot
-#   BENCH_WINDOW=30s         the length of the idle and the sustained phase
+#   BENCH_WINDOW=30s         the length of the idle, the sustained and the slow-pod phase
 #   BENCH_LARGE_ENDPOINTS=5000
 #   BENCH_PROFILE=0          1 saves profiles of ipvs-proxy, which slows it a little
 #   BENCH_RESULTS=test/bench/results.json

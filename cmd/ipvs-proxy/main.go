@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -13,16 +14,38 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/daemon"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/display"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-	err := newRoot().ExecuteContext(ctx)
+	status := execute(ctx, newRoot())
 	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "ipvs-proxy:", strings.Join(strings.Fields(err.Error()), " "))
-		os.Exit(1)
+	os.Exit(status)
+}
+
+// errFound ends a command that has printed what is wrong.
+var errFound = errors.New("something is wrong")
+
+// execute returns the exit status. The proxy fails with 1, as kube-proxy does. The
+// other commands keep 1 for what they find, as kubectl diff does, and fail with 2.
+func execute(ctx context.Context, root *cobra.Command) int {
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errFound):
+		return 1
 	}
+	complain(root, err.Error())
+	if cmd == root {
+		return 1
+	}
+	return 2
+}
+
+func complain(cmd *cobra.Command, message string) {
+	cmd.PrintErrln("ipvs-proxy:", display.Text(strings.Join(strings.Fields(message), " ")))
 }
 
 func newRoot() *cobra.Command {
@@ -30,9 +53,12 @@ func newRoot() *cobra.Command {
 		Use:   "ipvs-proxy",
 		Short: "A Service proxy for Kubernetes that balances with IPVS",
 		Long: `ipvs-proxy replaces kube-proxy on a node, and balances Services with the kernel's IPVS.
-It takes kube-proxy's flags and configuration file.`,
+It takes kube-proxy's flags and configuration file. Its commands only read.`,
 		Example: `  # Run with kube-proxy's configuration
   ipvs-proxy --config=/var/lib/kube-proxy/config.conf --hostname-override=node-1
+
+  # Ask a running proxy why a Service does not answer
+  kubectl -n kube-system exec POD -- ipvs-proxy explain shop/web
 
   # List what a clean-up would remove from this node
   ipvs-proxy --cleanup --dry-run`,
@@ -49,5 +75,6 @@ It takes kube-proxy's flags and configuration file.`,
 		}
 		return daemon.Run(cmd.Context(), cfg, cmd.Flags(), cmd.OutOrStdout())
 	}
+	root.AddCommand(newStatus(), newServices(), newExplain(), newDiff(), newDoctor(), newPlan())
 	return root
 }

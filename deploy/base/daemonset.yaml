@@ -61,6 +61,7 @@ spec:
             - {name: config, mountPath: /etc/ipvs-proxy, readOnly: true}
             - {name: modules, mountPath: /lib/modules, readOnly: true}
             - {name: xtables-lock, mountPath: /run/xtables.lock}
+            - {name: socket, mountPath: /run/ipvs-proxy}
       volumes:
         - name: config
           configMap: {name: ipvs-proxy}
@@ -68,3 +69,6 @@ spec:
           hostPath: {path: /lib/modules}
         - name: xtables-lock
           hostPath: {path: /run/xtables.lock, type: FileOrCreate}
+        # For the commands that ask the proxy, such as "ipvs-proxy status".
+        - name: socket
+          emptyDir: {}

@@ -29,10 +29,8 @@ func (d *Dataplane) apply(strays bool) error {
 		return foundationErr
 	}
 	var waiting []*update
-	for done := 0; len(d.queue) > 0; done++ {
-		if done%bulkServices == 0 {
-			d.growInBulk(d.queue[:min(bulkServices, len(d.queue))])
-		}
+	d.growInBulk(d.queue)
+	for len(d.queue) > 0 {
 		s := d.queue[0]
 		d.queue[0], d.queue, s.queued = nil, d.queue[1:], false
 		if s.wanted == nil {

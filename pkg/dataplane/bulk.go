@@ -2,12 +2,10 @@ package dataplane
 
 import (
 	"iter"
-	"net/netip"
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -25,11 +23,29 @@ type bulk struct {
 }
 
 // growInBulk sets filled on each server for which growServer has nothing left to do.
+// Adding an address walks all the others, which is half of the work. So the kernel
+// binds one batch while the next is written.
 func (d *Dataplane) growInBulk(services []*service) {
-	if d.dry || d.inheriting() || d.stale || len(services) < 2 {
+	if d.dry || d.inheriting() || len(services) < 2 {
 		return
 	}
-	b := bulk{Dataplane: d, services: map[*service]bool{}}
+	d.repairing = false
+	finishPrevious := func() {}
+	for batch := range slices.Chunk(services, bulkServices) {
+		b := d.newBulk(batch)
+		b.run(b.skipExisting, b.addHairpins, b.join(masqueradedSet), b.join(keepSourceSet), b.join(serversSet), b.create, b.addReals, b.claim)
+		finishPrevious()
+		awaitBinding := b.startBinding()
+		finishPrevious = func() {
+			awaitBinding()
+			b.run(b.join(steeredSet), b.markFilled)
+		}
+	}
+	finishPrevious()
+}
+
+func (d *Dataplane) newBulk(services []*service) *bulk {
+	b := &bulk{Dataplane: d, services: map[*service]bool{}}
 	for _, s := range services {
 		if d.isPlainAndNew(s) {
 			b.services[s], s.flowsCleaned = true, false
@@ -38,18 +54,23 @@ func (d *Dataplane) growInBulk(services []*service) {
 			}
 		}
 	}
-	d.repairing = false
-	for _, step := range []func(){
-		b.skipExisting, b.addHairpins, func() { b.join(masqueradedSet) }, func() { b.join(keepSourceSet) }, func() { b.join(serversSet) },
-		b.create, b.addReals, b.claim, b.bind,
-	} {
-		// After a write without an answer, the next may wait as long.
-		if len(b.servers) == 0 || d.stale {
-			return
+	return b
+}
+
+func (b *bulk) run(steps ...func()) {
+	for _, step := range steps {
+		if b.dropFailed(); len(b.servers) > 0 {
+			step()
 		}
-		step()
-		b.servers = slices.DeleteFunc(b.servers, func(srv *server) bool { return !b.services[srv.service] })
 	}
+}
+
+// dropFailed drops all after a write without an answer, since the next may wait as long.
+func (b *bulk) dropFailed() {
+	b.servers = slices.DeleteFunc(b.servers, func(srv *server) bool { return b.stale || !b.services[srv.service] })
+}
+
+func (b *bulk) markFilled() {
 	for _, srv := range b.servers {
 		srv.filled = true
 	}
@@ -93,17 +114,18 @@ func (b *bulk) skipExisting() {
 }
 
 func (b *bulk) addHairpins() {
-	ensureAll(b, &b.hairpins, hairpinsOf, func(hairpins []model.Frontend) []error {
-		return addEntries(b.Dataplane, hairpinSet, hairpins, hairpinEntry)
-	})
+	missing := missingOf(b, &b.hairpins, hairpinsOf)
+	recordAll(b, &b.hairpins, missing, addEntries(b.Dataplane, hairpinSet, missing, hairpinEntry))
 }
 
-func (b *bulk) join(s set) {
-	joining := slices.DeleteFunc(slices.Clone(b.servers), func(srv *server) bool { return !setsOf(srv.wanted).has(s) })
-	for i, err := range addEntries(b.Dataplane, s, joining, func(srv *server) ipset.Entry { return ipset.Entry{Frontend: srv.wanted.Frontend} }) {
-		joining[i].member = joining[i].member.with(s, err == nil)
-		joining[i].ours = joining[i].member.has(serversSet)
-		b.outcome(joining[i], err)
+func (b *bulk) join(s set) (step func()) {
+	return func() {
+		joining := slices.DeleteFunc(slices.Clone(b.servers), func(srv *server) bool { return !setsOf(srv.wanted).has(s) })
+		for i, err := range addEntries(b.Dataplane, s, joining, func(srv *server) ipset.Entry { return ipset.Entry{Frontend: srv.wanted.Frontend} }) {
+			joining[i].member = joining[i].member.with(s, err == nil)
+			joining[i].ours = joining[i].member.has(serversSet)
+			b.outcome(joining[i], err)
+		}
 	}
 }
 
@@ -136,22 +158,28 @@ func (b *bulk) addReals() {
 }
 
 func (b *bulk) claim() {
-	ensureAll(b, &b.claimed, claimsOf, func(addrs []netip.Addr) []error { return addEntries(b.Dataplane, claimedSet, addrs, claimedEntry) })
+	missing := missingOf(b, &b.claimed, claimsOf)
+	recordAll(b, &b.claimed, missing, addEntries(b.Dataplane, claimedSet, missing, claimedEntry))
 }
 
-func (b *bulk) bind() {
-	ensureAll(b, &b.locals, localsOf, func(locals []vip.Local) []error {
-		outcomes := b.kernel.Addresses.AddAll(locals, b.node.NodeIP)
+func (b *bulk) startBinding() (await func()) {
+	b.dropFailed()
+	missing := missingOf(b, &b.locals, localsOf)
+	if len(missing) == 0 {
+		return func() {}
+	}
+	awaitOutcomes := b.kernel.Addresses.StartAdding(missing, b.node.NodeIP)
+	return func() {
+		outcomes := awaitOutcomes()
 		for i, err := range outcomes {
-			outcomes[i] = b.addedLocal(locals[i], err)
+			outcomes[i] = b.addedLocal(missing[i], err)
 		}
-		return outcomes
-	})
+		recordAll(b, &b.locals, missing, outcomes)
+	}
 }
 
-// ensureAll adds, each once, the shared objects that the servers need and the kernel lacks.
-func ensureAll[Key comparable](b *bulk, objects *shared[Key], needs func(*model.VirtualServer) iter.Seq[Key], addAll func([]Key) []error) {
-	var missing []Key
+// missingOf lists, each once, the shared objects that the servers need and the kernel lacks.
+func missingOf[Key comparable](b *bulk, objects *shared[Key], needs func(*model.VirtualServer) iter.Seq[Key]) (missing []Key) {
 	listed := make(map[Key]bool, len(b.servers))
 	for _, srv := range b.servers {
 		for key := range needs(srv.wanted) {
@@ -160,11 +188,12 @@ func ensureAll[Key comparable](b *bulk, objects *shared[Key], needs func(*model.
 			}
 		}
 	}
-	if len(missing) == 0 {
-		return
-	}
-	for i, err := range addAll(missing) {
-		if objects.record(missing[i], present, err) != nil {
+	return missing
+}
+
+func recordAll[Key comparable](b *bulk, objects *shared[Key], added []Key, outcomes []error) {
+	for i, err := range outcomes {
+		if objects.record(added[i], present, err) != nil {
 			// It is rare, and not worth finding out who needed it.
 			clear(b.services)
 		}

@@ -113,8 +113,8 @@ func (a dryAddresses) HasLink() (bool, error) { return a.real.HasLink() }
 func (a dryAddresses) RuleHolds(f model.Family, mark uint32) (bool, error) {
 	return a.real.RuleHolds(f, mark)
 }
-func (dryAddresses) DeleteLink() error                      { return errNotInDryRun }
-func (dryAddresses) AddAll([]vip.Local, netip.Addr) []error { panic(errNotInDryRun) }
+func (dryAddresses) DeleteLink() error                                  { return errNotInDryRun }
+func (dryAddresses) StartAdding([]vip.Local, netip.Addr) func() []error { panic(errNotInDryRun) }
 
 func (a dryAddresses) List(family model.Family) (map[vip.Local]netip.Addr, error) {
 	return a.real.List(family)

@@ -47,7 +47,7 @@ const (
 	// slice is the longest that background work keeps a change waiting, give or take one Service.
 	slice = 2 * time.Millisecond
 	// auditRest is how many times as long as it worked the deep audit then rests.
-	auditRest = 250
+	auditRest = 400
 	// eagerAudits is how many Services are audited right after each check, so
 	// that a wiped table is noticed, and a small cluster is covered whole.
 	eagerAudits = 16

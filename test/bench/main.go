@@ -67,6 +67,11 @@ type bench struct {
 func run(t lab.T) {
 	b := begin(t)
 	defer func() { fmt.Print("\n", b.results.Table()) }()
+	for _, proxy := range b.Proxies {
+		if tr := (&trial{bench: b, proxy: proxy, size: results.SlowPodSize}); slices.Contains(b.Rows, results.SlowPod) && (proxy == results.Ours || proxy == results.Nftables) {
+			b.runAlone(t, tr.name(), tr.runSlowPod)
+		}
+	}
 	if slices.Contains(b.Rows, results.Large) {
 		for n := range largeServices {
 			b.services = append(b.services, workload.Large(n, b.LargeEndpoints))
@@ -114,7 +119,7 @@ func (b *bench) warmUp(t lab.T) string {
 		check(t, err, fmt.Sprintf("running %s (%s)", program, text))
 		return strings.TrimSpace(string(text))
 	}
-	output("modprobe", strings.Fields(`-a dummy ip_vs ip_vs_rr ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportip
+	output("modprobe", strings.Fields(`-a dummy ip_vs ip_vs_rr ip_vs_lc ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportip
 		ip_set_hash_ipportnet ip_set_bitmap_port nf_conntrack_netlink nft_compat nft_chain_nat nft_nat nft_masq nft_ct
 		nft_numgen nft_fib_ipv4 nft_fib_ipv6 nft_reject_ipv4 nft_reject_ipv6 xt_set xt_mark xt_connmark xt_conntrack
 		xt_comment xt_addrtype xt_tcpudp xt_nat xt_statistic xt_nfacct xt_MASQUERADE xt_REDIRECT ipt_REJECT ip6t_REJECT`)...)
@@ -142,14 +147,18 @@ func (b *bench) runTrials(t lab.T, size int) {
 		if tr.StartLimit.For(proxy, size) == 0 || tr.Budget.For(proxy, size) == 0 || time.Since(b.began) > b.Total {
 			continue
 		}
-		// Virtual servers of all namespaces share the kernel's hash buckets.
-		if b.lastNode != nil {
-			b.lastNode.AwaitFreed(t, hostLimit)
-			b.lastNode = nil
-		}
-		if !lab.Scope(tr.name(), tr.run) {
-			t.Errorf("bench: %s failed; its log is in %s", tr.name(), b.Out)
-		}
+		b.runAlone(t, tr.name(), tr.run)
+	}
+}
+
+func (b *bench) runAlone(t lab.T, name string, run func(lab.T)) {
+	// Virtual servers of all namespaces share the kernel's hash buckets.
+	if b.lastNode != nil {
+		b.lastNode.AwaitFreed(t, hostLimit)
+		b.lastNode = nil
+	}
+	if !lab.Scope(name, run) {
+		t.Errorf("bench: %s failed; its log is in %s", name, b.Out)
 	}
 }
 

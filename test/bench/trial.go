@@ -69,8 +69,11 @@ var steps = []step{
 }
 
 func (tr *trial) name() string {
-	if tr.size == results.LargeSize {
+	switch tr.size {
+	case results.LargeSize:
 		return string(tr.proxy) + "-large"
+	case results.SlowPodSize:
+		return string(tr.proxy) + "-slow-pod"
 	}
 	return fmt.Sprint(tr.proxy, "-", tr.size)
 }
@@ -132,9 +135,7 @@ func (tr *trial) buildNodes() {
 	c := lab.NewCluster(tr.t, lab.ClusterOptions{})
 	tr.node, tr.bare = c.A, c.B
 	tr.lastNode = new(tr.node.Witness(tr.t))
-	// A killed proxy's connections must not keep the namespace alive.
-	tr.node.SetSysctl(tr.t, "net.ipv4.tcp_orphan_retries", "1")
-	tr.node.SetSysctl(tr.t, "net.ipv4.tcp_fin_timeout", "1")
+	tr.releaseQuickly()
 
 	backend := tr.node.Pods[0]
 	endpoints := &net.IPNet{IP: workload.EndpointRange.Addr().AsSlice(), Mask: net.CIDRMask(workload.EndpointRange.Bits(), 32)}
@@ -151,6 +152,12 @@ func (tr *trial) buildNodes() {
 	if _, answered := p.probe(tr.services[0].Endpoints[0], workload.TargetPort, lab.Patience); !answered {
 		tr.t.Fatalf("the backend does not answer, even without a proxy")
 	}
+}
+
+// releaseQuickly keeps a killed proxy's connections from holding on to the namespace.
+func (tr *trial) releaseQuickly() {
+	tr.node.SetSysctl(tr.t, "net.ipv4.tcp_orphan_retries", "1")
+	tr.node.SetSysctl(tr.t, "net.ipv4.tcp_fin_timeout", "1")
 }
 
 // end leaves the objects as the next program should find them.

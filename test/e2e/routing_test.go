@@ -169,6 +169,14 @@ func isPod(h *lab.Host) bool { return h.Node != nil && h.Node.Host != h }
 
 // checksOf returns the checks for the proxy under test.
 func checksOf(t *testing.T, cells []cell) (checks []lab.Check) {
+	for _, c := range asTested(t, cells) {
+		checks = append(checks, c.check())
+	}
+	return checks
+}
+
+// asTested applies the differences between the proxies.
+func asTested(t *testing.T, cells []cell) (tested []cell) {
 	for _, c := range cells {
 		if i := slices.IndexFunc(differences, func(d difference) bool { return d.applies(c) }); i >= 0 {
 			d := differences[i]
@@ -179,14 +187,14 @@ func checksOf(t *testing.T, cells []cell) (checks []lab.Check) {
 				continue
 			}
 		}
-		checks = append(checks, c.check())
+		tested = append(tested, c)
 	}
-	return checks
+	return tested
 }
 
 // TestRoutingTable walks client × frontend × policy × endpoint place, in both
-// families, over TCP and UDP, with the port remapped and not. It runs alone,
-// because it keeps the guest busy.
+// families, over TCP and UDP, with the port remapped and not. For each cell,
+// "explain" must predict what the packets did. It runs alone, because it keeps the guest busy.
 func TestRoutingTable(t *testing.T) {
 	c := lab.Shared(t)
 	places := []struct {
@@ -210,7 +218,9 @@ func TestRoutingTable(t *testing.T) {
 			// Parallel subtests start when this function has returned.
 			t.Run(p.name+"/"+place.name, func(t *testing.T) {
 				t.Parallel()
-				lab.Verify(t, checksOf(t, cellsOf(c, svc, p, place.endpoints))...)
+				cells := cellsOf(c, svc, p, place.endpoints)
+				lab.Verify(t, checksOf(t, cells)...)
+				verifyExplained(t, cells)
 			})
 		}
 	}
@@ -242,7 +252,9 @@ func verifyRoutingOnA(t *testing.T, c *lab.Cluster) {
 		cells = append(cells, cellsOf(c, svc, p, endpoints)...)
 	}
 	c.Sync(t)
-	lab.Verify(t, checksOf(t, slices.DeleteFunc(cells, func(each cell) bool { return each.balancer != c.A }))...)
+	cells = slices.DeleteFunc(cells, func(each cell) bool { return each.balancer != c.A })
+	lab.Verify(t, checksOf(t, cells)...)
+	verifyExplained(t, cells)
 }
 
 // verifyPlainTraffic wants traffic that is no Service's to arrive unchanged.

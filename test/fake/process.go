@@ -1,13 +1,17 @@
 package fake
 
 import (
+	"net/netip"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/proxy"
@@ -41,6 +45,16 @@ func (k *Kernel) Start(settings plan.Settings, customise ...func(*proxy.Options)
 	}
 	p.Proxy = proxy.New(options)
 	return p
+}
+
+// Inspector returns what answers the commands. No client has a route.
+func (p *Process) Inspector() *inspect.Inspector {
+	daemon := &inspect.Daemon{
+		Proxy: p.Proxy, Started: p.Clock, Table: p.Kernels[0].IPVS, Kernels: [2]dataplane.Kernel{p.Kernels[0].Kernel, p.Kernels[1].Kernel},
+		IngressOf: func(netip.Addr) (vip.Ingress, error) { return vip.Ingress{}, nil },
+		Listed:    func() bool { return true }, Trouble: func() error { return nil },
+	}
+	return &inspect.Inspector{Settings: &p.Settings, Tracker: p.Tracker, Families: []model.Family{model.IPv4, model.IPv6}, Daemon: daemon}
 }
 
 // SetService delivers a Service as the informer would.

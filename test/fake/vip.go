@@ -73,8 +73,9 @@ func (k addresses) Add(local vip.Local, source netip.Addr) error {
 	})
 }
 
-func (k addresses) AddAll(locals []vip.Local, source netip.Addr) []error {
-	return each(locals, func(local vip.Local) error { return k.Add(local, source) })
+// StartAdding writes as late as it may.
+func (k addresses) StartAdding(locals []vip.Local, source netip.Addr) func() []error {
+	return func() []error { return each(locals, func(local vip.Local) error { return k.Add(local, source) }) }
 }
 
 func (k addresses) Delete(local vip.Local) error {

@@ -134,7 +134,8 @@ func (e Endpoint) build(family Family) discoveryv1.Endpoint {
 		},
 	}
 	if host.Node != nil && !e.NoNodeName {
-		endpoint.NodeName = &host.Node.Name
+		endpoint.NodeName, endpoint.Zone = &host.Node.Name, &host.Node.Zone
+		endpoint.TargetRef = &corev1.ObjectReference{Kind: "Pod", Namespace: metav1.NamespaceDefault, Name: host.Name}
 	}
 	if e.ForZone != "" || e.ForNode != "" {
 		endpoint.Hints = &discoveryv1.EndpointHints{}

@@ -37,6 +37,8 @@ const (
 type Node struct {
 	*Host
 	PodCIDRs Prefixes
+	// Zone is the one that the Node was created with.
+	Zone string
 	// Gateway is the node's address on the links to its pods.
 	Gateway Addrs
 	// Pods are meant to be endpoints, and Client is a pod that is meant not to.
@@ -136,6 +138,7 @@ func FirstNamespaceNode(t T) *Node {
 
 func (n *Node) register(t T, zone string) {
 	t.Helper()
+	n.Zone = zone
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: map[string]string{corev1.LabelTopologyZone: zone}},
 		Spec:       corev1.NodeSpec{PodCIDR: n.PodCIDRs[IPv4].String(), PodCIDRs: n.PodCIDRs.Strings()},

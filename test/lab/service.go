@@ -186,6 +186,20 @@ func Ports(ports ...corev1.ServicePort) Option {
 // Named gives the Service a fixed name.
 func Named(name string) Option { return func(s *corev1.Service) { s.Name = name } }
 
+// Annotated replaces the Service's annotations. Each is NAME=VALUE, for the key ipvs-proxy/NAME unless it has a prefix.
+func Annotated(pairs ...string) Option {
+	return func(s *corev1.Service) {
+		s.Annotations = map[string]string{}
+		for _, pair := range pairs {
+			key, value, _ := strings.Cut(pair, "=")
+			if !strings.Contains(key, "/") {
+				key = "ipvs-proxy/" + key
+			}
+			s.Annotations[key] = value
+		}
+	}
+}
+
 // SingleStack gives the Service one family only.
 func SingleStack(family Family) Option {
 	return func(s *corev1.Service) {

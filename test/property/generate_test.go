@@ -32,6 +32,12 @@ var (
 	}
 )
 
+// annotations have a name, and then its values. A slow start is left out, as it depends on history.
+var annotations = [][]string{
+	{"scheduler", "lc", "dh", "sh", "wrong"}, {"weights", "node:here=3", "node:there=0,default=2"},
+	{"prefer-local", "all", "external"}, {"max-connections", "1", "50"},
+}
+
 func pick[T any](t *rapid.T, label string, from ...T) T {
 	return rapid.SampledFrom(from).Draw(t, label)
 }
@@ -80,6 +86,10 @@ func drawService(t *rapid.T) *corev1.Service {
 	}
 	if flip(t, "affinity") {
 		spec.SessionAffinity = corev1.ServiceAffinityClientIP
+	}
+	s.Annotations = map[string]string{}
+	for _, annotation := range some(t, "annotations", annotations) {
+		s.Annotations["ipvs-proxy/"+annotation[0]] = pick(t, annotation[0], annotation[1:]...)
 	}
 	return s
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
@@ -254,6 +255,7 @@ func (w *world) tamper(t *rapid.T) {
 		ok(t, err, k.Addresses.Add(foreignAddress, netip.Addr{}))
 		w.process.Disturbed()
 	}
+	w.verifyDiff(t, w.kernel.String() != before)
 	w.process.Investigate()
 	w.process.AuditAll()
 	if diff := cmp.Diff(before, w.kernel.String()); diff != "" {
@@ -289,6 +291,20 @@ func (w *world) settle(t *rapid.T) {
 		t.Fatalf("the health checks differ from a cold start (-want +got):\n%s", diff)
 	}
 	w.wantNoWrites(t, "an audit of a settled kernel", w.process.AuditAll)
+	w.verifyDiff(t, false)
+}
+
+// verifyDiff wants "diff" to see a change to the kernel if there is one, and to write nothing.
+func (w *world) verifyDiff(t *rapid.T, changed bool) {
+	defer func(watch func(string)) { w.kernel.Wrote = watch }(w.kernel.Wrote)
+	w.kernel.Wrote = func(call string) { t.Fatalf("diff wrote: %s", call) }
+	differences, err := w.process.Inspector().Diff()
+	differences = slices.DeleteFunc(differences, func(d inspect.Difference) bool {
+		return strings.Contains(d.Object, foreignServer.String()) && d.State == "foreign"
+	})
+	if err != nil || changed != (len(differences) > 0) {
+		t.Fatalf("diff found %v and %v in a kernel that has changed: %v", differences, err, changed)
+	}
 }
 
 func (w *world) wantNoWrites(t *rapid.T, what string, do func()) {

@@ -13,8 +13,15 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// AddAll implements Addresses. Package direct says why it bypasses the library.
-func (k *Kernel) AddAll(locals []Local, source netip.Addr) []error {
+// StartAdding implements Addresses.
+func (k *Kernel) StartAdding(locals []Local, source netip.Addr) (await func() []error) {
+	done := make(chan []error, 1)
+	go func() { done <- k.addAll(locals, source) }()
+	return func() []error { return <-done }
+}
+
+// addAll bypasses the library. Package direct says why.
+func (k *Kernel) addAll(locals []Local, source netip.Addr) []error {
 	link := uint32(k.linkIndex)
 	outcomes := direct.WriteAll(k.direct, locals, func(s *direct.Socket, local Local) {
 		family, bits := byte(bounded.AddressFamily(model.FamilyOf(local.Addr))), byte(local.Addr.BitLen())

@@ -44,8 +44,9 @@ type Addresses interface {
 	// the source address of the node's own packets to a Routed address.
 	Add(local Local, source netip.Addr) error
 	Delete(Local) error
-	// AddAll is Add for many, with an outcome for each.
-	AddAll(locals []Local, source netip.Addr) []error
+	// StartAdding is Add for many, in the background. Make no other call before
+	// await, which returns an outcome for each.
+	StartAdding(locals []Local, source netip.Addr) (await func() []error)
 	// SocketSources returns the source addresses of the node's open TCP and UDP connections.
 	SocketSources(model.Family) (map[netip.Addr]bool, error)
 }
@@ -192,7 +193,7 @@ func wholeDump[Items any](conn *bounded.Conn[*netlink.Handle], list func(*netlin
 
 // Add implements Addresses.
 func (k *Kernel) Add(local Local, source netip.Addr) error {
-	return k.AddAll([]Local{local}, source)[0]
+	return k.addAll([]Local{local}, source)[0]
 }
 
 // Delete implements Addresses.

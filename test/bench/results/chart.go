@@ -55,7 +55,7 @@ func (r *Results) Chart() (string, error) {
 		label(&out, at, plotBottom+20, "middle", count(size))
 	}
 	legend := plotTop + 10
-	for _, proxy := range r.proxies() {
+	for _, proxy := range Proxies() {
 		r.drawSeries(&out, proxy, x, y)
 		marker(&out, plotRight+24, legend-4, colours[proxy], false)
 		label(&out, plotRight+36, legend, "start", proxy.Title())

@@ -63,11 +63,17 @@ const (
 	Large Row = "large"
 	// LargeWrites counts the kernel writes of such a change.
 	LargeWrites Row = "large-writes"
+	// SlowPod selects the two rows below it: request times with one slow pod among fast ones.
+	SlowPod       Row = "slow-pod"
+	RequestMedian Row = "request-median"
+	RequestTail   Row = "request-p99"
 )
 
-// LargeSize is the Size of the figures about very large Services, which are
-// measured alone.
-const LargeSize = 0
+// These are the Size of the figures of scenarios that are measured alone.
+const (
+	LargeSize   = 0
+	SlowPodSize = -1
+)
 
 // Figure is one cell of the table.
 type Figure struct {
@@ -142,7 +148,7 @@ func (r *Results) measured(proxy Proxy, size int, row Row) *Figure {
 // sizes returns the Service counts in rising order.
 func (r *Results) sizes() (sizes []int) {
 	for _, f := range r.Figures {
-		if f.Size != LargeSize {
+		if f.Size > 0 {
 			sizes = append(sizes, f.Size)
 		}
 	}
@@ -150,9 +156,9 @@ func (r *Results) sizes() (sizes []int) {
 	return slices.Compact(sizes)
 }
 
-func (r *Results) proxies() []Proxy {
+func (r *Results) proxiesAt(size int) []Proxy {
 	return slices.DeleteFunc(Proxies(), func(p Proxy) bool {
-		return !slices.ContainsFunc(r.Figures, func(f Figure) bool { return f.Proxy == p })
+		return !slices.ContainsFunc(r.Figures, func(f Figure) bool { return f.Proxy == p && f.Size == size })
 	})
 }
 

@@ -9,7 +9,7 @@ import (
 
 var rowOrder = []Row{
 	Change, New, Burst, Sustained, Cold, Restart, Memory, Idle, Cleanup,
-	Handshake, HostTCP, HostUDP, ForwardedTCP, ForwardedUDP, Large, LargeWrites,
+	Handshake, HostTCP, HostUDP, ForwardedTCP, ForwardedUDP, Large, LargeWrites, RequestMedian, RequestTail,
 }
 
 // BurstSlices is the size of a burst, where there are that many Services.
@@ -17,22 +17,24 @@ const BurstSlices = 1000
 
 func (row Row) title(size int) string {
 	return map[Row]string{
-		Change:       "One endpoint change",
-		New:          "One new Service",
-		Burst:        "A burst of " + count(min(size, BurstSlices)) + " changed slices",
-		Sustained:    "50 changes a second, 99th percentile",
-		Cold:         "Cold start",
-		Restart:      "Restart",
-		Memory:       "Peak resident memory",
-		Idle:         "Idle CPU",
-		Cleanup:      "`--cleanup`",
-		Handshake:    "TCP handshake through a Service",
-		HostTCP:      "No Service: TCP handshake with the node",
-		HostUDP:      "No Service: UDP round trip to the node",
-		ForwardedTCP: "No Service: TCP handshake between pods",
-		ForwardedUDP: "No Service: UDP round trip between pods",
-		Large:        "One changed slice",
-		LargeWrites:  "Kernel writes for one changed slice",
+		Change:        "One endpoint change",
+		New:           "One new Service",
+		Burst:         "A burst of " + count(min(size, BurstSlices)) + " changed slices",
+		Sustained:     "50 changes a second, 99th percentile",
+		Cold:          "Cold start",
+		Restart:       "Restart",
+		Memory:        "Peak resident memory",
+		Idle:          "Idle CPU",
+		Cleanup:       "`--cleanup`",
+		Handshake:     "TCP handshake through a Service",
+		HostTCP:       "No Service: TCP handshake with the node",
+		HostUDP:       "No Service: UDP round trip to the node",
+		ForwardedTCP:  "No Service: TCP handshake between pods",
+		ForwardedUDP:  "No Service: UDP round trip between pods",
+		Large:         "One changed slice",
+		LargeWrites:   "Kernel writes for one changed slice",
+		RequestMedian: "Request time, median",
+		RequestTail:   "Request time, 99th percentile",
 	}[row]
 }
 
@@ -55,6 +57,10 @@ func (r *Results) Table() string {
 		r.writeFigures(&out, LargeSize)
 		r.writeTargets(&out, LargeSize)
 	}
+	if len(r.rowsAt(SlowPodSize)) > 0 {
+		fmt.Fprint(&out, "\n### One slow pod among five, under `lc`\n")
+		r.writeFigures(&out, SlowPodSize)
+	}
 	return out.String()
 }
 
@@ -66,12 +72,12 @@ func (r *Results) rowsAt(size int) []Row {
 
 func (r *Results) writeFigures(out *strings.Builder, size int) {
 	lines := [][]string{{"Measurement"}}
-	for _, proxy := range r.proxies() {
+	for _, proxy := range r.proxiesAt(size) {
 		lines[0] = append(lines[0], proxy.Title())
 	}
 	for _, row := range r.rowsAt(size) {
 		cells := []string{row.title(size)}
-		for _, proxy := range r.proxies() {
+		for _, proxy := range r.proxiesAt(size) {
 			cells = append(cells, r.Find(proxy, size, row).String())
 		}
 		lines = append(lines, cells)

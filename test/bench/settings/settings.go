@@ -39,7 +39,7 @@ type Settings struct {
 var (
 	rows = []results.Row{
 		results.Cold, results.Change, results.New, results.Burst, results.Sustained, results.Restart,
-		results.Memory, results.Idle, results.Cleanup, results.Handshake, results.Traffic, results.Large,
+		results.Memory, results.Idle, results.Cleanup, results.Handshake, results.Traffic, results.Large, results.SlowPod,
 	}
 	smallRows = rows[:3]
 )
@@ -112,7 +112,7 @@ func (s *Settings) RowsAt(size int) []results.Row {
 		selected = s.SmallRows
 	}
 	return slices.DeleteFunc(slices.Clone(selected), func(row results.Row) bool {
-		return row == results.Large || !slices.Contains(s.Rows, row)
+		return row == results.Large || row == results.SlowPod || !slices.Contains(s.Rows, row)
 	})
 }
 

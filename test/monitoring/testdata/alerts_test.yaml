@@ -1,0 +1,43 @@
+# The node "sick" has every trouble, and "well" has none.
+rule_files: [../../../deploy/monitoring/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds{instance="sick"}', values: 30x90}
+      - {series: 'kubeproxy_sync_proxy_rules_last_timestamp_seconds{instance="sick"}', values: 0x90}
+      - {series: 'kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds{instance="well"}', values: 1+60x90}
+      - {series: 'kubeproxy_sync_proxy_rules_last_timestamp_seconds{instance="well"}', values: 0+60x90}
+      - {series: 'kubeproxy_network_programming_duration_seconds_bucket{instance="sick",le="1"}', values: 0x90}
+      - {series: 'kubeproxy_network_programming_duration_seconds_bucket{instance="sick",le="60"}', values: 0+5x90}
+      - {series: 'kubeproxy_network_programming_duration_seconds_bucket{instance="sick",le="+Inf"}', values: 0+5x90}
+      - {series: 'kubeproxy_network_programming_duration_seconds_bucket{instance="well",le="1"}', values: 0+5x90}
+      - {series: 'kubeproxy_network_programming_duration_seconds_bucket{instance="well",le="+Inf"}', values: 0+5x90}
+      - {series: 'kubeproxy_sync_proxy_rules_iptables_restore_failures_total{instance="sick"}', values: 0+2x90}
+      - {series: 'kubeproxy_sync_proxy_rules_iptables_restore_failures_total{instance="well"}', values: 0x75 1x14}
+      - {series: 'ipvsproxy_failing_services{instance="sick"}', values: 1x90}
+      - {series: 'ipvsproxy_failing_services{instance="well"}', values: 0x78 1x11}
+      - {series: 'ipvsproxy_repairs_total{instance="sick",kind="rules"}', values: 0+1x90}
+      - {series: 'ipvsproxy_repairs_total{instance="well",kind="rules"}', values: 0x70 9x19}
+      - {series: 'ipvsproxy_service_metrics_failed_reads{instance="sick"}', values: 3x90}
+      - {series: 'ipvsproxy_service_metrics_failed_reads{instance="well"}', values: 0x90}
+      - {series: 'ipvsproxy_endpoint_active_connections{service_name="sick",endpoint_pod="a"}', values: 900x90}
+      - {series: 'ipvsproxy_endpoint_active_connections{service_name="sick",endpoint_pod="b"}', values: 10x90}
+      - {series: 'ipvsproxy_endpoint_weight{service_name="sick",endpoint_pod="a"}', values: 1x90}
+      - {series: 'ipvsproxy_endpoint_weight{service_name="sick",endpoint_pod="b"}', values: 1x90}
+      # A draining pod is no imbalance.
+      - {series: 'ipvsproxy_endpoint_active_connections{service_name="well",endpoint_pod="a"}', values: 900x90}
+      - {series: 'ipvsproxy_endpoint_active_connections{service_name="well",endpoint_pod="b"}', values: 10x90}
+      - {series: 'ipvsproxy_endpoint_weight{service_name="well",endpoint_pod="a"}', values: 1x90}
+      - {series: 'ipvsproxy_endpoint_weight{service_name="well",endpoint_pod="b"}', values: 0x90}
+    promql_expr_test:
+      - expr: count by (alertname, instance, service_name) (ALERTS{alertstate="firing"})
+        eval_time: 80m
+        exp_samples:
+          - {labels: '{alertname="IPVSProxyNotSyncing",instance="sick"}', value: 1}
+          - {labels: '{alertname="IPVSProxySlowToProgram",instance="sick"}', value: 1}
+          - {labels: '{alertname="IPVSProxyCannotWriteRules",instance="sick"}', value: 1}
+          - {labels: '{alertname="IPVSProxyServicesFailing",instance="sick"}', value: 1}
+          - {labels: '{alertname="IPVSProxyKeepsRepairing",instance="sick"}', value: 1}
+          - {labels: '{alertname="IPVSProxyServiceMetricsIncomplete",instance="sick"}', value: 1}
+          - {labels: '{alertname="IPVSProxyServiceImbalanced",service_name="sick"}', value: 1}
