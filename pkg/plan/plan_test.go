@@ -86,6 +86,10 @@ func pods(endpoints ...string) edit {
 					e.Conditions.Ready, e.Conditions.Serving = new(false), new(false)
 				case "terminating":
 					e.Conditions.Ready, e.Conditions.Terminating = new(false), new(true)
+				case "zone":
+					e.Zone = &value
+				case "pod":
+					e.TargetRef = &corev1.ObjectReference{Kind: "Pod", Name: value}
 				case "forZone":
 					e.Hints.ForZones = append(e.Hints.ForZones, discoveryv1.ForZone{Name: value})
 				case "forNode":

@@ -4,6 +4,7 @@ package kernel
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -129,6 +130,52 @@ func TestRealServers(t *testing.T) {
 	})
 }
 
+// TestBatches has more writes than go into one system call, of which every third is refused.
+func TestBatches(t *testing.T) {
+	inBothFamilies(t, func(t *testing.T, k fixture) {
+		const count = 200
+		var servers []ipvs.NewServer
+		var reals []ipvs.NewReal
+		var entries []ipset.Entry
+		var locals []vip.Local
+		for i := range byte(count) {
+			f := model.Frontend{Addr: k.addr(i + 1), Port: 80, Protocol: model.TCP}
+			options, entry := ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "rr"}), ipset.Entry{Frontend: f}
+			local := vip.Local{Kind: vip.Steered, Addr: f.Addr}
+			if i%3 == 1 {
+				// A duplicate, an entry without its port, and an address with no interface to go on.
+				f, entry.Protocol, local.Kind = servers[0].Frontend, 0, vip.Bound
+			}
+			r := ipvs.RealServer{Addr: netip.AddrPortFrom(k.addr(250), 8080), RealOptions: ipvs.RealOptions{Weight: 2_000_000_000, UpperThreshold: 5, LowerThreshold: 5}}
+			servers, reals = append(servers, ipvs.NewServer{Frontend: f, Options: options}), append(reals, ipvs.NewReal{Frontend: f, Real: r})
+			entries, locals = append(entries, entry), append(locals, local)
+		}
+		wantErr(t, k.Sets.Create("TEST", ipset.Shape{Type: ipset.Frontends, Family: k.Family}), nil)
+		for _, outcomes := range [][]error{
+			k.IPVS.CreateAll(servers), k.IPVS.AddReals(reals), k.Sets.AddAll("TEST", entries), k.Addresses.StartAdding(locals, netip.Addr{})(),
+		} {
+			want(t, "outcomes", len(outcomes), count)
+			for i, err := range outcomes {
+				want(t, fmt.Sprintf("write %d was refused (%v)", i, err), err != nil, i%3 == 1)
+			}
+		}
+		const written = count - (count+1)/3
+		want(t, "entries", len(must(k.Sets.List("TEST"))(t)), written)
+		want(t, "routes", len(must(k.Addresses.List(k.Family))(t)), written)
+		want(t, "real server", must(k.IPVS.RealServers(reals[count-2].Frontend))(t)[0], reals[count-2].Real)
+		usage, found, err := k.IPVS.Usage(servers[0].Frontend)
+		wantErr(t, err, nil)
+		want(t, "usage", found && len(usage.Reals) == 1 && usage.Reals[0] == ipvs.RealUsage{Addr: reals[0].Real.Addr, Weight: reals[0].Real.Weight}, true)
+
+		wantErr(t, k.Sets.Destroy("TEST"), nil)
+		for i := range count {
+			if i%3 != 1 {
+				wantErr(t, errors.Join(k.IPVS.Delete(servers[i].Frontend), k.Addresses.Delete(locals[i])), nil)
+			}
+		}
+	})
+}
+
 func TestSets(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, k fixture) {
 		f := model.Frontend{Addr: k.addr(1), Port: 443, Protocol: model.SCTP}
@@ -250,7 +297,9 @@ func TestChains(t *testing.T) {
 		wantFailure(t, "destroying a set in use", k.Sets.Destroy("TEST"))
 		other := k.reopen().Rules
 		wantErr(t, other.Remove(func(id iptables.ChainID) bool { return id == first.ChainID }, iptables.None), nil)
+		want(t, "drifted", fmt.Sprint(must(k.Rules.Drifted())(t)), fmt.Sprint([]iptables.ChainID{first.ChainID}))
 		ensure(k.Rules, iptables.Outcome{Wrote: true, Repaired: true}, first, second)
+		want(t, "drifted after the repair", len(must(k.Rules.Drifted())(t)), 0)
 
 		ensure(k.Rules, iptables.Outcome{Wrote: true}, second)
 		if got := must(other.Find(iptables.IsOurs, iptables.None))(t); !slices.Equal(got, []iptables.ChainID{second.ChainID}) {

@@ -1,0 +1,198 @@
+package plan
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
+)
+
+// annotated takes NAME=VALUE for the key ipvs-proxy/NAME, unless it has a prefix.
+func annotated(pairs ...string) edit {
+	return func(s *scene) {
+		s.service.Annotations = map[string]string{}
+		for _, pair := range pairs {
+			key, value, _ := strings.Cut(pair, "=")
+			if !strings.Contains(key, "/") {
+				key = tracker.AnnotationPrefix + key
+			}
+			s.service.Annotations[key] = value
+		}
+	}
+}
+
+func clusterWide(scheduler string) edit { return func(s *scene) { s.settings.Scheduler = scheduler } }
+
+func lacking(scheduler string) edit {
+	return func(s *scene) { s.settings.HasScheduler = func(name string) bool { return name != scheduler } }
+}
+
+// weighed describes the ClusterIP's virtual server as SCHEDULER [FLAGS] ENDPOINT=WEIGHT...
+func weighed(p Plan) string {
+	vs := p.Wanted.VirtualServers[0]
+	var reals []string
+	for _, r := range vs.RealServers {
+		reals = append(reals, fmt.Sprintf("%d=%d", r.Addr.Addr().As4()[3], r.Weight))
+	}
+	slices.Sort(reals)
+	words := []string{vs.Balancing.Scheduler}
+	if vs.Balancing.HashPort {
+		words = append(words, "port")
+	}
+	if vs.Balancing.MaxConnections > 0 {
+		words = append(words, fmt.Sprint("max=", vs.Balancing.MaxConnections))
+	}
+	return strings.Join(append(words, reals...), " ")
+}
+
+func TestBalancing(t *testing.T) {
+	three := pods("1 here zone=EU-1a pod=web-canary-x", "2 zone=EU-1a pod=web-7", "3 nowhere")
+	for name, tc := range map[string]struct {
+		edits []edit
+		want  string
+		// problem is a part of the one problem's message.
+		problem string
+	}{
+		"none":                    {nil, "rr 1=1 2=1 3=1", ""},
+		"case and spaces":         {[]edit{annotated("scheduler= LC\n")}, "lc 1=1 2=1 3=1", ""},
+		"empty values":            {[]edit{annotated("scheduler=", "weights= ", "kube-router.io/service.scheduler=sh")}, "sh 1=1 2=1 3=1", ""},
+		"ours before kube-router": {[]edit{annotated("scheduler=lc", "kube-router.io/service.scheduler=what")}, "lc 1=1 2=1 3=1", ""},
+		"even if ours is wrong":   {[]edit{annotated("scheduler=x", "kube-router.io/service.scheduler=sh")}, "rr 1=1 2=1 3=1", `ipvs-proxy/scheduler: "x" is ignored: use one of rr, wrr`},
+		"kube-router's is wrong":  {[]edit{annotated("kube-router.io/service.scheduler=x")}, "rr 1=1 2=1 3=1", `kube-router.io/service.scheduler: "x"`},
+		"the kernel lacks it":     {[]edit{annotated("scheduler=twos"), lacking("twos")}, "rr 1=1 2=1 3=1", "install the module ip_vs_twos"},
+		"or its weighted form":    {[]edit{annotated("weights=default=2"), lacking("wrr")}, "rr 1=2 2=2 3=2", "ip_vs_wrr"},
+		"turned off":              {[]edit{annotated("scheduler=lc", "typo=1"), func(s *scene) { s.settings.IgnoreAnnotations = true }}, "rr 1=1 2=1 3=1", ""},
+		"a misspelt key":          {[]edit{annotated("schedular=lc", "max-connections=5")}, "rr max=5 1=1 2=1 3=1", `"ipvs-proxy/schedular" is unknown: use ipvs-proxy/scheduler, `},
+		"a misspelt prefix":       {[]edit{annotated("IPVS-Proxy.io/scheduler=lc")}, "rr 1=1 2=1 3=1", "is unknown"},
+
+		"mh keeps a client together": {[]edit{annotated("scheduler=mh"), clusterWide("mh")}, "mh 1=1 2=1 3=1", ""},
+		"but not cluster-wide":       {[]edit{clusterWide("mh")}, "mh port 1=1 2=1 3=1", ""},
+		"hash-port":                  {[]edit{annotated("scheduler-flags=HASH-PORT"), clusterWide("sh")}, "sh port 1=1 2=1 3=1", ""},
+		"hash-port needs a hash":     {[]edit{annotated("scheduler-flags=hash-port")}, "rr 1=1 2=1 3=1", `ignored under the scheduler "rr": set ipvs-proxy/scheduler to one of sh, mh`},
+
+		"the first match wins":    {[]edit{annotated("weights=default=2,pod:web-*-*=5, Zone : eu-1A = 3,")}, "wrr 1=5 2=3 3=2", ""},
+		"a name must match whole": {[]edit{annotated("weights=pod:web=5,node:ther=5,node:*ere=4", "scheduler=lc")}, "wlc 1=4 2=4 3=1", ""},
+		"a star needs a name":     {[]edit{annotated("weights=pod:*=7")}, "wrr 1=7 2=7 3=1", ""},
+		"weight 0":                {[]edit{annotated("weights=node:here=0")}, "wrr 2=1 3=1", ""},
+		"unless all are 0":        {[]edit{annotated("weights=default=0")}, "wrr 1=1 2=1 3=1", ""},
+		"all that Local allows":   {[]edit{annotated("weights=node:here=0"), internalLocal}, "wrr 1=1", ""},
+		"one wrong entry":         {[]edit{annotated("weights=node:here=2,rack:1=3")}, "rr 1=1 2=1 3=1", `in "rack:1=3", use zone:NAME=N`},
+		"too heavy":               {[]edit{annotated("weights=default=1001")}, "rr 1=1 2=1 3=1", "from 0 to 1000"},
+		"too many":                {[]edit{annotated("weights=" + strings.Repeat("pod:a=1,", 65))}, "rr 1=1 2=1 3=1", "at most 64 entries"},
+		"too long":                {[]edit{annotated("weights=default=2" + strings.Repeat(" ", 200_000))}, "rr 1=1 2=1 3=1", "at most 4096 bytes"},
+		"dh has no weights":       {[]edit{annotated("weights=default=2", "scheduler=dh")}, "dh 1=1 2=1 3=1", `ignored under the scheduler "dh"`},
+		"ovf is given an order":   {[]edit{annotated("weights=node:here=2", "scheduler=ovf")}, "ovf 1=65536 2=65535 3=65535", ""},
+		"slow start":              {[]edit{annotated("slow-start=1M 30S", "weights=node:here=3")}, "wrr 1=30 2=10 3=10", ""},
+		"slow start needs a unit": {[]edit{annotated("slow-start=30")}, "rr 1=1 2=1 3=1", "such as 30s"},
+		"sh has too few slots":    {[]edit{annotated("slow-start=1m", "scheduler=sh")}, "sh 1=1 2=1 3=1", "slow-start is ignored"},
+		"a negative cap":          {[]edit{annotated("max-connections=-1")}, "rr 1=1 2=1 3=1", "a whole number up to 100000"},
+		"prefer-local":            {[]edit{annotated("prefer-local=All")}, "rr 1=1", ""},
+		"not at weight 0":         {[]edit{annotated("prefer-local=all", "weights=node:here=0")}, "wrr 2=1 3=1", ""},
+		"prefer-local is no flag": {[]edit{annotated("prefer-local=true")}, "rr 1=1 2=1 3=1", "use all or external"},
+		"spill-over":              {[]edit{annotated("prefer-local=all", "max-connections=9")}, "sed max=9 1=200000 2=1 3=1", ""},
+		"not under Local":         {[]edit{annotated("prefer-local=all", "max-connections=9"), internalLocal}, "rr max=9 1=1", ""},
+		"not under a chosen hash": {[]edit{annotated("prefer-local=all", "max-connections=9", "scheduler=mh")}, "mh max=9 1=1", "do not spill over"},
+		"the heaviest still fits": {[]edit{annotated("prefer-local=all", "max-connections=100000", "slow-start=1s", "weights=default=1000")}, "sed max=100000 1=2000000000 2=10000 3=10000", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := planFor(append(tc.edits, three)...)
+			if got := weighed(p); got != tc.want {
+				t.Errorf("got %q, want %q", got, tc.want)
+			}
+			if tc.problem == "" && len(p.Problems) > 0 ||
+				tc.problem != "" && (len(p.Problems) != 1 || p.Problems[0].Reason != InvalidAnnotation || !strings.Contains(p.Problems[0].Message, tc.problem)) {
+				t.Errorf("got problems %q, want %q", p.Problems, tc.problem)
+			}
+		})
+	}
+}
+
+func TestPreferLocalViews(t *testing.T) {
+	const inside, diverted = "10.96.0.1:61080 [1h 2] bound refuse", " inside=10.96.0.1:61080"
+	both := pods("1 here", "2")
+	for name, tc := range map[string]struct {
+		edits []edit
+		want  []string
+	}{
+		"all":                       {[]edit{annotated("prefer-local=all"), both}, []string{"10.96.0.1:80 [1h] bound", "203.0.113.1:80 [1h] steered masquerade-all"}},
+		"a ready one before ours":   {[]edit{annotated("prefer-local=all"), pods("1 here terminating", "2")}, []string{"10.96.0.1:80 [2] bound", "203.0.113.1:80 [2] steered masquerade-all"}},
+		"ours before a hinted one":  {[]edit{annotated("prefer-local=all"), pods("1 here forZone=west", "2 forZone=east")}, []string{"10.96.0.1:80 [1h] bound", "203.0.113.1:80 [1h] steered masquerade-all"}},
+		"external":                  {[]edit{annotated("prefer-local=external"), both}, []string{inside, "10.96.0.1:80 [1h] bound" + diverted, "203.0.113.1:80 [1h] steered masquerade-all" + diverted}},
+		"internal Local wins":       {[]edit{annotated("prefer-local=external"), internalLocal, pods("2")}, []string{"10.96.0.1:61080 [2] bound refuse", "10.96.0.1:80 [] bound drop", "203.0.113.1:80 [2] steered masquerade-all" + diverted}},
+		"external Local wins":       {[]edit{annotated("prefer-local=all"), externalLocal, pods("2")}, []string{"10.96.0.1:80 [2] bound", "203.0.113.1:80 [] steered masquerade-node drop inside=10.96.0.1:80"}},
+		"diverts need no endpoints": {[]edit{annotated("prefer-local=external")}, []string{"10.96.0.1:61080 [] bound refuse", "10.96.0.1:80 [] bound refuse" + diverted, "203.0.113.1:80 [] steered masquerade-all refuse" + diverted}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if diff := cmp.Diff(tc.want, describe(planFor(append(tc.edits, loadBalancer())...))); diff != "" {
+				t.Error(diff)
+			}
+		})
+	}
+}
+
+func TestRamps(t *testing.T) {
+	start := time.Unix(1000, 0)
+	var ramps *Ramps
+	for _, step := range []struct {
+		at        time.Duration
+		endpoints []string
+		want      string
+		// due is 0 for never.
+		due time.Duration
+	}{
+		{0, []string{"1", "2 unready"}, "wrr 1=10", 0},
+		{5, []string{"1", "2"}, "wrr 1=10 2=1", 15},
+		{14, []string{"1", "2"}, "wrr 1=10 2=1", 15},
+		{50, []string{"1", "2", "3"}, "wrr 1=10 2=5 3=1", 55},
+		{95, []string{"1", "2", "3"}, "wrr 1=10 2=10 3=5", 100},
+		// A new pod has taken the address of 1, and 3 is gone.
+		{96, []string{"1 pod=new", "2"}, "wrr 1=1 2=10", 106},
+		{9000, []string{"1 pod=new", "2 unready"}, "wrr 1=10", 0},
+		{9001, []string{"1 pod=new", "2"}, "wrr 1=10 2=1", 9011},
+	} {
+		p := planFor(annotated("slow-start=90s"), pods(step.endpoints...), func(s *scene) { s.ramps, s.now = ramps, start.Add(step.at*time.Second) })
+		ramps = p.Ramps
+		if due := max(ramps.Due.Sub(start), 0) / time.Second; weighed(p) != step.want || due != step.due {
+			t.Errorf("at %d s: got %q, due at %d s; want %q, due at %d s", step.at, weighed(p), due, step.want, step.due)
+		}
+	}
+}
+
+// FuzzAnnotations wants the Service served whatever a tenant writes, and each message short and printable.
+func FuzzAnnotations(f *testing.F) {
+	for _, known := range annotations {
+		for _, value := range []string{"lc", "hash-port", "zone:eu-1a=3,pod:*a*b*=0,default=1000", "90s", "all", "100000", "true", "\x1b[2J\xff,=:*"} {
+			f.Add(strings.TrimPrefix(known.key, tracker.AnnotationPrefix), value, "default=2")
+		}
+	}
+	f.Fuzz(func(t *testing.T, name, value, weights string) {
+		p := planFor(loadBalancer(), pods("1 here zone=eu-1a pod=ab", "2"), func(s *scene) {
+			s.service.Annotations = map[string]string{weightsKey: weights, maxConnectionsKey: "7", tracker.AnnotationPrefix + name: value}
+		})
+		if len(p.Wanted.VirtualServers) < 2 {
+			t.Fatalf("got the virtual servers %v", p.Wanted.VirtualServers)
+		}
+		for _, vs := range p.Wanted.VirtualServers {
+			if len(vs.RealServers) == 0 || !slices.Contains(model.Schedulers(), vs.Balancing.Scheduler) {
+				t.Errorf("%v does not serve: %+v", vs.Frontend, vs)
+			}
+			for _, r := range vs.RealServers {
+				if r.Weight == 0 || r.Weight > math.MaxInt32 {
+					t.Errorf("the kernel cannot use the weight %d", r.Weight)
+				}
+			}
+		}
+		for _, problem := range p.Problems {
+			if len(problem.Message) > 2048 || strings.ContainsFunc(problem.Message, func(r rune) bool { return r < ' ' || r > '~' }) {
+				t.Errorf("got the message %q", problem.Message)
+			}
+		}
+	})
+}
