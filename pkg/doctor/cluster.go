@@ -20,7 +20,8 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/watch"
 )
 
-const requestLimit = 10 * time.Second
+// A node that is ill may drop even its own packets.
+const localLimit, apiLimit = 3 * time.Second, 15 * time.Second
 
 // otherProxy looks three ways, since a pod sees none of the host's processes, and only one proxy can have the port.
 func (x *examination) otherProxy(ctx context.Context) string {
@@ -74,7 +75,10 @@ func (x *examination) kubeProxyPort(ctx context.Context) string {
 		return ""
 	}
 	mode := fetch(ctx, address, "/proxyMode")
-	if !slices.Contains([]string{"ipvs", "iptables", "nftables"}, mode) || strings.HasPrefix(fetch(ctx, address, "/statusz"), "ipvs-proxy") {
+	if !slices.Contains([]string{"ipvs", "iptables", "nftables"}, mode) {
+		return ""
+	}
+	if page := fetch(ctx, address, "/statusz"); page == "" || strings.HasPrefix(page, "ipvs-proxy") {
 		return ""
 	}
 	return fmt.Sprintf("it answers on %v, in mode %s", address, mode)
@@ -88,7 +92,7 @@ func fetch(ctx context.Context, address netip.AddrPort, path string) string {
 	}
 	// It takes no proxy from the environment, and follows no redirect.
 	transport := &http.Transport{DisableKeepAlives: true}
-	response, err := (&http.Client{Timeout: requestLimit, Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}).Do(request)
+	response, err := (&http.Client{Timeout: localLimit, Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}).Do(request)
 	if err != nil {
 		return ""
 	}
@@ -117,7 +121,7 @@ func (x *examination) api(ctx context.Context) string {
 		x.fail(err.Error(), "give this command the proxy's --config, or --kubeconfig")
 		return ""
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*requestLimit)
+	ctx, cancel := context.WithTimeout(ctx, apiLimit)
 	defer cancel()
 	switch err := client.Probe(ctx, x.cfg.NodeName); {
 	case errors.Is(err, watch.ErrNoNode):

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -132,7 +131,7 @@ func TestDiagnoseNode(t *testing.T) {
 
 // The limit is the whole kernel's, so this runs alone.
 func TestDiagnoseFullConntrackTable(t *testing.T) {
-	c := lab.Shared(t)
+	c := startOnA(t, lab.ProxyOptions{})
 	to := lab.CreateService(t, lab.Ready(c.B.Pods[0]), overTCP).ClusterIP()[0]
 	c.A.Sync(t)
 	const path, limit = "/proc/sys/net/netfilter/nf_conntrack_max", 20
@@ -145,16 +144,17 @@ func TestDiagnoseFullConntrackTable(t *testing.T) {
 	check(t, os.WriteFile(path, []byte(strconv.Itoa(limit)), 0))
 
 	// The kernel first makes room by evicting unanswered flows.
-	lab.Eventually(t, func() error {
+	for opened := 0; ; opened++ {
 		conn, err := c.A.Client.Dial(to, lab.DialOptions{Wait: time.Second})
-		if err == nil {
-			t.Cleanup(conn.Close)
-			return errors.New("a full table still takes new connections")
+		if err != nil {
+			break
 		}
-		return nil
-	})
-	// No connection to the API server can be made either, and this one is refused at once.
-	ask(t, c.A, "doctor --master=https://127.0.0.1:1", 1, `^conntrack +failure +the conntrack table is full.*\n +remedy: raise --conntrack-max-per-core`)
+		if t.Cleanup(conn.Close); opened > 1000 {
+			t.Fatal("a full table still takes new connections")
+		}
+	}
+	// The API server cannot be reached either, and without credentials doctor does not wait for it.
+	ask(t, c.A, "doctor --kubeconfig=/nonexistent", 1, `^conntrack +failure +the conntrack table is full.*\n +remedy: raise --conntrack-max-per-core`)
 }
 
 func TestCommandsShowLiveConnections(t *testing.T) {
