@@ -4,5 +4,5 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source hack/lab/tools.sh
 
-installing need_conda prometheus "$prometheus_version" promtool
+installing need_debian promtool:prometheus
 CGO_ENABLED=0 exec go test -count=1 -tags promtool ./test/monitoring

@@ -14,14 +14,14 @@
 #   BENCH_WINDOW=30s         the length of the idle, the sustained and the slow-pod phase
 #   BENCH_LARGE_ENDPOINTS=5000
 #   BENCH_PROFILE=0          1 saves profiles of ipvs-proxy, which slows it a little
-#   BENCH_RESULTS=test/bench/results.json
-#                            rewritten after every measurement
+#   BENCH_RESULTS=bin/bench/results.json
+#                            rewritten after every measurement; make docs reads test/bench/results.json
 #   BENCH_OUT=bin/bench      the folder for logs and profiles
 #
 # The two limits and the budget take a list of [[PROXY][@SIZE]=]TIME, which is
 # added to the default. The last entry that applies wins: 60s,nftables@10000=8m
 
-.PHONY: bench bench-table bench-chart
+.PHONY: bench bench-table
 
 # GOGC lets the API server take writes faster. It does not reach the guest.
 bench: ## Measure ipvs-proxy, kube-proxy's three modes and the floor (variables: test/bench.mk)
@@ -30,6 +30,3 @@ bench: ## Measure ipvs-proxy, kube-proxy's three modes and the floor (variables:
 
 bench-table: ## Print the table of the last benchmark, even of one that was cut off
 	@go run ./test/bench/report table
-
-bench-chart: ## Draw docs/change-time.svg from the last benchmark
-	@chart=$$(go run ./test/bench/report chart) && printf '%s\n' "$$chart" >docs/change-time.svg

@@ -7,7 +7,6 @@ cache=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ipvs-proxy-lab}
 debian_root=$cache/debian
 kubernetes_version=1.34.3
 golangci_lint_version=2.12.2
-prometheus_version=2.34.0
 
 mkdir -p "$cache"
 PATH=$PATH:/usr/sbin:/sbin:$debian_root/usr/sbin:$debian_root/usr/bin

@@ -78,7 +78,7 @@ func TestBalancing(t *testing.T) {
 		"hash-port needs a hash":     {[]edit{annotated("scheduler-flags=hash-port")}, "rr 1=1 2=1 3=1", `ignored under the scheduler "rr": set ipvs-proxy/scheduler to one of sh, mh`},
 
 		"the first match wins":    {[]edit{annotated("weights=default=2,pod:web-*-*=5, Zone : eu-1A = 3,")}, "wrr 1=5 2=3 3=2", ""},
-		"a name must match whole": {[]edit{annotated("weights=pod:web=5,node:ther=5,node:*ere=4", "scheduler=lc")}, "wlc 1=4 2=4 3=1", ""},
+		"a name must match whole": {[]edit{annotated("weights=pod:web=5,node:her=5,node:*ere=4", "scheduler=lc")}, "wlc 1=4 2=4 3=1", ""},
 		"a star needs a name":     {[]edit{annotated("weights=pod:*=7")}, "wrr 1=7 2=7 3=1", ""},
 		"weight 0":                {[]edit{annotated("weights=node:here=0")}, "wrr 2=1 3=1", ""},
 		"unless all are 0":        {[]edit{annotated("weights=default=0")}, "wrr 1=1 2=1 3=1", ""},
@@ -141,11 +141,11 @@ func TestRamps(t *testing.T) {
 	start := time.Unix(1000, 0)
 	var ramps *Ramps
 	for _, step := range []struct {
-		at        time.Duration
+		at        int
 		endpoints []string
 		want      string
 		// due is 0 for never.
-		due time.Duration
+		due int
 	}{
 		{0, []string{"1", "2 unready"}, "wrr 1=10", 0},
 		{5, []string{"1", "2"}, "wrr 1=10 2=1", 15},
@@ -157,9 +157,9 @@ func TestRamps(t *testing.T) {
 		{9000, []string{"1 pod=new", "2 unready"}, "wrr 1=10", 0},
 		{9001, []string{"1 pod=new", "2"}, "wrr 1=10 2=1", 9011},
 	} {
-		p := planFor(annotated("slow-start=90s"), pods(step.endpoints...), func(s *scene) { s.ramps, s.now = ramps, start.Add(step.at*time.Second) })
+		p := planFor(annotated("slow-start=90s"), pods(step.endpoints...), func(s *scene) { s.ramps, s.now = ramps, start.Add(time.Duration(step.at)*time.Second) })
 		ramps = p.Ramps
-		if due := max(ramps.Due.Sub(start), 0) / time.Second; weighed(p) != step.want || due != step.due {
+		if due := int(max(ramps.Due.Sub(start), 0) / time.Second); weighed(p) != step.want || due != step.due {
 			t.Errorf("at %d s: got %q, due at %d s; want %q, due at %d s", step.at, weighed(p), due, step.want, step.due)
 		}
 	}

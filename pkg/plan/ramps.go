@@ -50,9 +50,9 @@ func (p *planner) trackRamps(endpointSlices []*tracker.Slice, previous *Ramps) {
 			if !known {
 				before.since = p.now
 			}
-			if steps := max(p.now.Sub(before.since), 0) / step; !before.since.IsZero() && steps < rampSteps-1 {
+			if steps := int64(max(p.now.Sub(before.since), 0) / step); !before.since.IsZero() && steps < rampSteps-1 {
 				r = ramp{before.since, uint32(steps) + 1}
-				p.Ramps.Due = model.Earliest(p.Ramps.Due, before.since.Add((steps+1)*step))
+				p.Ramps.Due = model.Earliest(p.Ramps.Due, before.since.Add(time.Duration(steps+1)*step))
 			}
 		}
 		p.Ramps.ready[key] = r

@@ -161,7 +161,7 @@ func TestCommandsShowLiveConnections(t *testing.T) {
 	t.Parallel()
 	c := lab.Shared(t)
 	stays, leaves := c.A.Pods[0], c.B.Pods[0]
-	svc := lab.CreateService(t, lab.Ready(leaves), overTCP, lab.SingleStack(lab.IPv4), lab.Annotated("scheduler=lc", "slow-start=1h", "wieghts=default=2"))
+	svc := lab.CreateService(t, lab.Ready(leaves), overTCP, lab.SingleStack(lab.IPv4), lab.Annotated("scheduler=lc", "slow-start=1h", "weight=default=2"))
 	c.A.Sync(t)
 	hold(t, c.A.Client, slices.Repeat(svc.ClusterIP(), 3))
 	watch := c.A.Start(t, c.A.Command("ipvs-proxy", "services", "-n", "default", svc.Name, "--watch"))
@@ -171,7 +171,7 @@ func TestCommandsShowLiveConnections(t *testing.T) {
 	c.A.Sync(t)
 	ask(t, c.A, "services default/"+svc.Name, 0,
 		`^SERVICE +FRONTEND +SCHEDULER +ENDPOINT +POD +NODE +WEIGHT +STATE +ACTIVE$`,
-		`:80/TCP +wlc +\S+ +pod-a1 +node-a +1 +ramping +0$`, `pod-b1 +node-b +0 +draining +3$`, `InvalidAnnotation .*"ipvs-proxy/wieghts" is unknown`)
+		`:80/TCP +wlc +\S+ +pod-a1 +node-a +1 +ramping +0$`, `pod-b1 +node-b +0 +draining +3$`, `InvalidAnnotation .*"ipvs-proxy/weight" is unknown`)
 	watch.ExpectLog(t, "draining")
 
 	var status struct {

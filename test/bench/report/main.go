@@ -3,7 +3,6 @@
 //
 //	timeout   the seconds that the lab must allow
 //	table     the results as Markdown
-//	chart     the change times as SVG
 package main
 
 import (
@@ -19,7 +18,7 @@ import (
 // margin lets the guest boot, and clean up after the run's own time is over.
 const margin = 2 * time.Minute
 
-var errUsage = errors.New("usage: report timeout|table|chart")
+var errUsage = errors.New("usage: report timeout|table")
 
 func main() {
 	text, err := report(os.Args[1:])
@@ -38,17 +37,15 @@ func report(args []string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if args[0] == "timeout" {
+	switch args[0] {
+	case "timeout":
 		return fmt.Sprintln(int((s.Total + margin).Seconds())), nil
-	}
-	r, err := results.Load(s.Results)
-	switch {
-	case err != nil:
-		return "", err
-	case args[0] == "table":
+	case "table":
+		r, err := results.Load(s.Results)
+		if err != nil {
+			return "", err
+		}
 		return r.Table(), nil
-	case args[0] == "chart":
-		return r.Chart()
 	}
 	return "", errUsage
 }

@@ -52,7 +52,7 @@ func Parse(environment []string) (Settings, error) {
 		WaitLimit:  Limit{{Time: 90 * time.Second}},
 		Budget:     Limit{{Time: 150 * time.Second}},
 		Total:      time.Hour, Window: 30 * time.Second, LargeEndpoints: 5000,
-		Results: "test/bench/results.json", Out: "bin/bench",
+		Results: "bin/bench/results.json", Out: "bin/bench",
 	}
 	for _, variable := range slices.Sorted(slices.Values(environment)) {
 		name, value, _ := strings.Cut(variable, "=")
