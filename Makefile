@@ -37,7 +37,7 @@ test-unit: ## Run the tests that need no lab
 test-monitoring: ## Check the alerts and the dashboard with promtool
 	hack/test-monitoring.sh
 
-test-race: ## Run those under the race detector (needs a C compiler)
+test-race: ## Run the unit tests under the race detector (needs a C compiler)
 	CGO_ENABLED=1 go test -race ./...
 
 test-e2e: ## Run the end-to-end tests

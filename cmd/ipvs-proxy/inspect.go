@@ -63,7 +63,9 @@ func newServices() *cobra.Command {
 			}
 		}
 		if *watch {
-			return o.watchServices(cmd.Context(), filter)
+			ctx, stop := untilSignal(cmd)
+			defer stop()
+			return o.watchServices(ctx, filter)
 		}
 		services, err := o.client().Services(cmd.Context(), filter)
 		if err != nil {

@@ -17,11 +17,11 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/display"
 )
 
-func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-	status := execute(ctx, newRoot())
-	stop()
-	os.Exit(status)
+func main() { os.Exit(execute(context.Background(), newRoot())) }
+
+// untilSignal is for what runs until it is told to stop. A signal ends any other command in the usual way.
+func untilSignal(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 }
 
 // errFound ends a command that has printed what is wrong.
@@ -69,11 +69,13 @@ It takes kube-proxy's flags and configuration file. Its commands only read.`,
 		return fmt.Errorf("%w: see %s --help", err, cmd.CommandPath())
 	})
 	root.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx, stop := untilSignal(cmd)
+		defer stop()
 		cfg, err := flags.Load()
 		if err != nil {
 			return err
 		}
-		return daemon.Run(cmd.Context(), cfg, cmd.Flags(), cmd.OutOrStdout())
+		return daemon.Run(ctx, cfg, cmd.Flags(), cmd.OutOrStdout())
 	}
 	root.AddCommand(newStatus(), newServices(), newExplain(), newDiff(), newDoctor(), newPlan())
 	return root

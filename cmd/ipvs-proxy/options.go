@@ -77,7 +77,7 @@ func proxyFlags(cmd *cobra.Command, names ...string) (*config.Flags, *pflag.Flag
 	return flags, all
 }
 
-// arguments wants from least to most of them.
+// arguments checks the number of a command's arguments.
 func arguments(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {

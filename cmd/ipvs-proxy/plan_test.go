@@ -74,9 +74,14 @@ func TestPlanAppliesDefaultsAndReportsMistakes(t *testing.T) {
 }
 
 func TestTextFromTheClusterCannotControlATerminal(t *testing.T) {
-	shop := strings.Replace(string(must(os.ReadFile("testdata/shop.yaml"))), "name: web-1", `name: "a\e[2J\u009b\u202e\x7f\nb"`, 1)
+	shop := strings.Replace(string(must(os.ReadFile("testdata/shop.yaml"))), "name: web-1", `name: "a\e[2J\u009b\u202e\x7f\nb\U000e0001"`, 1)
 	run(t, shop, planStdin).want(t, 0, `a\\u001b\[2J\\u009b\\u202e\\u007f\\u000ab`)
-	if got := wantSameAsYAML(t, shop, planStdin); !strings.Contains(got, `"a\u001b[2J\u009b\u202e\u007f\nb"`) {
+	if got := wantSameAsYAML(t, shop, planStdin); !strings.Contains(got, `"a\u001b[2J\u009b\u202e\u007f\nb\udb40\udc01"`) {
 		t.Errorf("JSON lost the name: %s", got)
 	}
+}
+
+func TestAnEndlessPodNameIsCut(t *testing.T) {
+	shop := strings.Replace(string(must(os.ReadFile("testdata/shop.yaml"))), "name: web-1", "name: "+strings.Repeat("x", 100_000), 1)
+	run(t, shop, planStdin).want(t, 0, ` x{253} `)
 }

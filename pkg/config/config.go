@@ -39,27 +39,30 @@ type Config struct {
 	InspectSocket  string
 	ServiceMetrics ServiceMetrics
 
-	DetectLocal DetectLocal
-	// PodDetectors is indexed by model.Family. It is zero for DetectByNodeCIDR.
+	// PodsByNodeCIDR says that the Node's podCIDRs tell pods from other clients.
+	PodsByNodeCIDR bool
+	// PodDetectors is indexed by model.Family. It is zero with PodsByNodeCIDR.
 	// Interface names in it are safe to put into an iptables rule.
 	PodDetectors      [2]model.PodDetector
 	NodePortAddresses model.NodePortAddresses
 	MasqueradeAll     bool
 	// MasqueradeBit and SteeringBit are different bits of the packet mark.
 	MasqueradeBit, SteeringBit uint8
-	VIPBinding                 model.Binding
-	AllowExternalIPs           bool
+	// VIPBindingGiven says that VIPBinding is the user's choice, and not a default.
+	VIPBinding       model.Binding
+	VIPBindingGiven  bool
+	AllowExternalIPs bool
 	// Annotations says that Services may choose their own balancing.
 	Annotations bool
 
 	SyncPeriod, MinSyncPeriod time.Duration
 	// Scheduler is a well-formed name, which the kernel may still not know.
-	Scheduler    string
+	Scheduler    model.Scheduler
 	ExcludeCIDRs []netip.Prefix
 	StrictARP    bool
 	// The IPVS timeouts are 0 where they are not configured.
 	TCPTimeout, TCPFinTimeout, UDPTimeout time.Duration
-	Conntrack                             Conntrack
+	Conntrack                             model.Conntrack
 
 	file         string
 	effective    *v1alpha1.KubeProxyConfiguration
@@ -79,33 +82,20 @@ type API struct {
 	Resync time.Duration
 }
 
-// Conntrack holds the settings of connection tracking. A zero MaxPerCore or
-// timeout leaves the kernel's value alone.
-type Conntrack struct {
-	MaxPerCore, Min                              int
-	TCPEstablished, TCPCloseWait, UDP, UDPStream time.Duration
-	TCPBeLiberal                                 bool
+// PrimaryFamily returns the family without which the proxy does not start.
+func (c *Config) PrimaryFamily() model.Family {
+	if c.BindAddress.Is6() {
+		return model.IPv6
+	}
+	return model.IPv4
 }
-
-// DetectLocal says how a pod's packets are told from others'.
-type DetectLocal uint8
-
-// The ways to detect a pod's packets.
-const (
-	// DetectByClusterCIDR goes by the configured range of pod addresses.
-	DetectByClusterCIDR DetectLocal = iota
-	// DetectByNodeCIDR goes by the Node's spec.podCIDRs.
-	DetectByNodeCIDR
-	// DetectByInterface goes by the interface on which a packet enters.
-	DetectByInterface
-)
 
 // Plan returns the settings that plans depend on.
 func (c *Config) Plan() plan.Settings {
 	return plan.Settings{
 		NodeName: c.NodeName, BindAddress: c.BindAddress,
-		Pods: c.PodDetectors, PodsByNodeCIDR: c.DetectLocal == DetectByNodeCIDR,
-		NodePortAddresses: c.NodePortAddresses, Binding: c.VIPBinding, Scheduler: c.Scheduler,
+		Pods: c.PodDetectors, PodsByNodeCIDR: c.PodsByNodeCIDR,
+		NodePortAddresses: c.NodePortAddresses, Binding: c.VIPBinding, BindingGiven: c.VIPBindingGiven, Scheduler: c.Scheduler,
 		MasqueradeAll: c.MasqueradeAll, MasqueradeBit: c.MasqueradeBit, SteeringBit: c.SteeringBit,
 		IgnoreExternalIPs: !c.AllowExternalIPs, IgnoreAnnotations: !c.Annotations,
 	}

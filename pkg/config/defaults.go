@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,11 +32,11 @@ func applyDefaults(c *v1alpha1.KubeProxyConfiguration) {
 
 	setIfZero(&c.BindAddress, "0.0.0.0")
 	if addr, _ := parseAddr(c.BindAddress); addr.Is6() {
-		setIfZero(&c.HealthzBindAddress, "[::]:10256")
-		setIfZero(&c.MetricsBindAddress, "[::1]:10249")
+		setIfZero(&c.HealthzBindAddress, fmt.Sprint("[::]:", defaultHealthzPort))
+		setIfZero(&c.MetricsBindAddress, fmt.Sprint("[::1]:", defaultMetricsPort))
 	}
-	setIfZero(&c.HealthzBindAddress, "0.0.0.0:10256")
-	setIfZero(&c.MetricsBindAddress, "127.0.0.1:10249")
+	setIfZero(&c.HealthzBindAddress, fmt.Sprint("0.0.0.0:", defaultHealthzPort))
+	setIfZero(&c.MetricsBindAddress, fmt.Sprint("127.0.0.1:", defaultMetricsPort))
 
 	setIfZero(&c.ClientConnection.ContentType, "application/vnd.kubernetes.protobuf")
 	setIfZero(&c.ClientConnection.QPS, 5)

@@ -202,24 +202,3 @@ func (f *Flags) addLogging() {
 		f.fs.Lookup(f.field(flag.name, "logging."+flag.path)).Usage = flag.usage
 	}
 }
-
-// addInert adds the flags that are accepted only so that kube-proxy's command
-// lines work unchanged.
-func (f *Flags) addInert() {
-	fs, c := f.fs, &f.config
-	const iptablesOnly = "No effect: it belongs to kube-proxy's iptables mode."
-	fs.BoolVar(c.IPTables.LocalhostNodePorts, f.field("iptables-localhost-nodeports", "iptables.localhostNodePorts"),
-		true, iptablesOnly)
-	fs.DurationVar(&c.IPTables.SyncPeriod.Duration, f.field("iptables-sync-period", "iptables.syncPeriod"),
-		defaultSyncPeriod, iptablesOnly)
-	fs.DurationVar(&c.IPTables.MinSyncPeriod.Duration, f.field("iptables-min-sync-period", "iptables.minSyncPeriod"),
-		defaultMinSyncPeriod, iptablesOnly)
-	fs.StringVar(&c.ShowHiddenMetricsForVersion, f.field("show-hidden-metrics-for-version", "showHiddenMetricsForVersion"),
-		"", "No effect: no metric is hidden.")
-	for _, name := range unreadFileFlags {
-		fs.String(name, "", "No effect: the file is not read.")
-	}
-}
-
-// unreadFileFlags were in kube-proxy 1.34, which had no use for them either.
-var unreadFileFlags = []string{"boot-id-file", "machine-id-file"}

@@ -7,15 +7,17 @@ import (
 	"k8s.io/kube-proxy/config/v1alpha1"
 )
 
+// Why a setting has no effect.
+const (
+	iptablesOnly = "it belongs to kube-proxy's iptables mode"
+	nftablesOnly = "it belongs to kube-proxy's nftables mode"
+	windowsOnly  = "it belongs to kube-proxy on Windows"
+)
+
 // noteInert names the settings that are accepted but do nothing. Installers
 // write out every field, so those that hold their default are not named.
 func (l *loader) noteInert() {
 	in := l.in
-	const (
-		iptablesOnly = "it belongs to kube-proxy's iptables mode"
-		nftablesOnly = "it belongs to kube-proxy's nftables mode"
-		windowsOnly  = "it belongs to kube-proxy on Windows"
-	)
 	otherMode := fmt.Sprintf("%s is %s", l.name("detect-local-mode"), in.DetectLocalMode)
 
 	for _, s := range []struct {
@@ -75,3 +77,24 @@ func (l *loader) noteInert() {
 func (l *loader) given(flag string) bool { return l.flags.fs.Changed(flag) && !l.fromFile(flag) }
 
 func (l *loader) noteNoEffect(flag, why string) { l.note(l.locate(flag) + " has no effect: " + why) }
+
+// addInert adds the flags that are accepted only so that kube-proxy's command
+// lines work unchanged.
+func (f *Flags) addInert() {
+	fs, c := f.fs, &f.config
+	const usage = "No effect: " + iptablesOnly + "."
+	fs.BoolVar(c.IPTables.LocalhostNodePorts, f.field("iptables-localhost-nodeports", "iptables.localhostNodePorts"),
+		true, usage)
+	fs.DurationVar(&c.IPTables.SyncPeriod.Duration, f.field("iptables-sync-period", "iptables.syncPeriod"),
+		defaultSyncPeriod, usage)
+	fs.DurationVar(&c.IPTables.MinSyncPeriod.Duration, f.field("iptables-min-sync-period", "iptables.minSyncPeriod"),
+		defaultMinSyncPeriod, usage)
+	fs.StringVar(&c.ShowHiddenMetricsForVersion, f.field("show-hidden-metrics-for-version", "showHiddenMetricsForVersion"),
+		"", "No effect: no metric is hidden.")
+	for _, name := range unreadFileFlags {
+		fs.String(name, "", "No effect: the file is not read.")
+	}
+}
+
+// unreadFileFlags were in kube-proxy 1.34, which had no use for them either.
+var unreadFileFlags = []string{"boot-id-file", "machine-id-file"}

@@ -76,7 +76,7 @@ func fileDefaults(t *testing.T) Config {
 		Annotations:      true,
 		SyncPeriod:       30 * time.Second,
 		Scheduler:        "rr",
-		Conntrack:        Conntrack{MaxPerCore: 32768, Min: 131072, TCPEstablished: 24 * time.Hour, TCPCloseWait: time.Hour},
+		Conntrack:        model.Conntrack{MaxPerCore: 32768, Min: 131072, TCPEstablished: 24 * time.Hour, TCPCloseWait: time.Hour},
 	}
 }
 
@@ -127,7 +127,7 @@ func everySetting(c *Config) {
 		SyncPeriod: 9 * s, MinSyncPeriod: 2 * s, Scheduler: "mh", StrictARP: true,
 		ExcludeCIDRs: []netip.Prefix{prefix("198.51.100.0/24")},
 		TCPTimeout:   11 * s, TCPFinTimeout: 12 * s, UDPTimeout: 13 * s,
-		Conntrack: Conntrack{100, 200, 21 * s, 22 * s, 23 * s, 24 * s, true},
+		Conntrack: model.Conntrack{MaxPerCore: 100, Min: 200, TCPEstablished: 21 * s, TCPCloseWait: 22 * s, UDP: 23 * s, UDPStream: 24 * s, TCPBeLiberal: true},
 	}
 }
 
@@ -137,7 +137,7 @@ func TestLoad(t *testing.T) {
 	nothing := func(*Config) {}
 	byInterface := func(name string) func(*Config) {
 		return func(c *Config) {
-			c.DetectLocal, c.PodDetectors = DetectByInterface, [2]model.PodDetector{{Interface: name}, {Interface: name}}
+			c.PodDetectors = [2]model.PodDetector{{Interface: name}, {Interface: name}}
 		}
 	}
 	for _, tt := range []struct {
@@ -154,10 +154,11 @@ func TestLoad(t *testing.T) {
 		{"flags that act beside a file", "--master=https://api --init-only --write-config-to=/w --vip-binding=all --steering-mark-bit=0",
 			"mode: ipvs", func(c *Config) {
 				c.API.Master, c.InitOnly, c.WriteConfigTo, c.VIPBinding, c.SteeringBit = "https://api", true, "/w", model.BindAll, 0
+				c.VIPBindingGiven = true
 			}},
 		{"literal zeros", "", "oomScoreAdj: 0\niptables: {masqueradeBit: 0}\n" +
 			"conntrack: {maxPerCore: 0, min: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}",
-			func(c *Config) { c.OOMScoreAdj, c.MasqueradeBit, c.Conntrack = 0, 0, Conntrack{} }},
+			func(c *Config) { c.OOMScoreAdj, c.MasqueradeBit, c.Conntrack = 0, 0, model.Conntrack{} }},
 		{"accept types", "", "clientConnection: {acceptContentTypes: a/b}", func(c *Config) { c.API.AcceptContentTypes = "a/b" }},
 		{"IPv6 bindAddress moves the listeners", "", `bindAddress: "::"`, func(c *Config) {
 			c.BindAddress = netip.IPv6Unspecified()
@@ -174,14 +175,14 @@ func TestLoad(t *testing.T) {
 		{"underscore, leading zeros and host bits", "--cluster_cidr=010.244.1.5/16", "",
 			func(c *Config) { c.PodDetectors[model.IPv4].CIDR = prefix("10.244.0.0/16") }},
 		{"NodeCIDR ignores clusterCIDR", "--detect-local-mode=NodeCIDR --cluster-cidr=junk", "",
-			func(c *Config) { c.DetectLocal = DetectByNodeCIDR }},
+			func(c *Config) { c.PodsByNodeCIDR = true }},
 		{"bridge", "--detect-local-mode=BridgeInterface --pod-bridge-interface=br-0123456789.a", "", byInterface("br-0123456789.a")},
 		{"bridge with a wildcard", "--detect-local-mode=BridgeInterface --pod-bridge-interface=br+", "", byInterface("br+")},
 		{"name prefix", "", "detectLocalMode: InterfaceNamePrefix\ndetectLocal: {interfaceNamePrefix: azv}", byInterface("azv+")},
 		{"NodePort keywords", "--nodeport-addresses=localhost,all", "",
 			func(c *Config) { c.NodePortAddresses = model.NodePortAddresses{Localhost: true, All: true} }},
 		{"steering bit gives way", "", "iptables: {masqueradeBit: 15}", func(c *Config) { c.MasqueradeBit, c.SteeringBit = 15, 14 }},
-		{"no binding", "--vip-binding=none", "", func(c *Config) { c.VIPBinding = model.BindNone }},
+		{"no binding", "--vip-binding=none", "", func(c *Config) { c.VIPBinding, c.VIPBindingGiven = model.BindNone, true }},
 		{"cleanup in another mode", "--cleanup --dry-run", "mode: nftables", func(c *Config) { c.Cleanup, c.DryRun = true, true }},
 		{"version in another mode", "--version", "mode: nftables", func(c *Config) { *c = Config{PrintVersion: version.Text(false)} }},
 		{"raw version", "--version=raw", "", func(c *Config) { *c = Config{PrintVersion: version.Text(true)} }},

@@ -36,7 +36,7 @@ func (l *loader) detectLocal() {
 	case detectClusterCIDR:
 		l.detectByClusterCIDR()
 	case detectNodeCIDR:
-		l.out.DetectLocal = DetectByNodeCIDR
+		l.out.PodsByNodeCIDR = true
 	case detectBridge:
 		// kube-proxy hands the name to iptables, so a final "+" works there too.
 		name, isPrefix := strings.CutSuffix(in.DetectLocal.BridgeInterface, "+")
@@ -77,7 +77,7 @@ func (l *loader) detectByInterface(flag, name string, isPrefix bool) {
 		l.reject(flag, fmt.Sprintf("%q is not an interface name; use at most %d letters, digits, \"_\", \".\" and \"-\"", name, longest))
 	}
 	detector := model.PodDetector{Interface: name + suffix}
-	l.out.DetectLocal, l.out.PodDetectors = DetectByInterface, [2]model.PodDetector{detector, detector}
+	l.out.PodDetectors = [2]model.PodDetector{detector, detector}
 }
 
 func (l *loader) nodePortAddresses() {
@@ -119,6 +119,7 @@ func (l *loader) marks() {
 	}
 
 	var known bool
+	out.VIPBindingGiven = f.fs.Changed("vip-binding")
 	if out.VIPBinding, known = bindings[f.vipBinding]; !known {
 		l.reject("vip-binding", fmt.Sprintf("unknown value %q; use cluster, all or none", f.vipBinding))
 	}
@@ -133,11 +134,11 @@ func (l *loader) ipvs() {
 			out.MinSyncPeriod, l.name("ipvs-sync-period"), out.SyncPeriod))
 	}
 
-	out.Scheduler = strings.ToLower(strings.TrimSpace(in.Scheduler))
-	if !schedulerPattern.MatchString(out.Scheduler) {
+	scheduler := strings.ToLower(strings.TrimSpace(in.Scheduler))
+	if !schedulerPattern.MatchString(scheduler) {
 		l.reject("ipvs-scheduler", fmt.Sprintf("%q is not a scheduler's name; use one such as rr, lc, sh or mh", in.Scheduler))
 	}
-	in.Scheduler = out.Scheduler
+	in.Scheduler, out.Scheduler = scheduler, model.Scheduler(scheduler)
 
 	for _, text := range in.ExcludeCIDRs {
 		out.ExcludeCIDRs = append(out.ExcludeCIDRs, l.prefix("ipvs-exclude-cidrs", text))
@@ -150,7 +151,7 @@ func (l *loader) ipvs() {
 
 func (l *loader) conntrack() {
 	in := l.in.Conntrack
-	l.out.Conntrack = Conntrack{
+	l.out.Conntrack = model.Conntrack{
 		MaxPerCore:     l.count("conntrack-max-per-core", *in.MaxPerCore),
 		Min:            l.count("conntrack-min", *in.Min),
 		TCPEstablished: l.duration("conntrack-tcp-timeout-established", in.TCPEstablishedTimeout.Duration),

@@ -37,12 +37,11 @@ func keepSysctls(ctx context.Context, cfg *config.Config, family model.Family) {
 	settings := sysctl.ForIPVS(sysctl.KernelRelease(), cfg.StrictARP)
 	wait.UntilWithContext(ctx, func(context.Context) {
 		for _, setting := range settings {
-			if changed, err := sysctls.Ensure(setting); err != nil {
+			if changed, err := sysctl.Host.Ensure(setting); err != nil {
 				klog.ErrorS(err, "Another program changed a sysctl")
 			} else if changed {
-				metrics.Wrote(family, "sysctl")
-				metrics.Repaired(family, "sysctl")
-				klog.InfoS("Repaired a change by another program", "kind", "sysctl", "path", "/"+setting.Path, "value", setting.Value)
+				metrics.Wrote(family, model.KindSysctl, true)
+				klog.InfoS("Repaired a change by another program", "kind", model.KindSysctl, "path", "/"+setting.Path, "value", setting.Value)
 			}
 		}
 	}, cfg.SyncPeriod/2)

@@ -4,10 +4,7 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -17,10 +14,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/conntrack"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
@@ -28,53 +22,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/proxy"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/version"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/watch"
 )
-
-// Run does what the configuration asks. The proxy itself runs until ctx ends,
-// and then returns at once: every write leaves the kernel fit to be adopted.
-func Run(ctx context.Context, cfg *config.Config, flags *pflag.FlagSet, out io.Writer) error {
-	if cfg.PrintVersion != "" {
-		_, err := fmt.Fprintln(out, cfg.PrintVersion)
-		return err
-	}
-	if err := cfg.StartLogging(); err != nil {
-		return err
-	}
-	defer klog.Flush()
-	switch {
-	case cfg.WriteConfigTo != "":
-		return cfg.WriteFile(cfg.WriteConfigTo)
-	case cfg.Cleanup:
-		return interruptible(ctx, func() error { return cleanUp(cfg, out) })
-	case cfg.InitOnly:
-		return interruptible(ctx, func() error { return initOnly(cfg) })
-	}
-	running, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	d := &daemon{cfg: cfg, flags: flags, fail: fail, started: time.Now()}
-	d.spawn(func() error { return d.run(running) })
-	<-running.Done()
-	if ctx.Err() != nil {
-		klog.InfoS("Exiting; traffic goes on flowing")
-		return nil
-	}
-	return context.Cause(running)
-}
-
-func interruptible(ctx context.Context, work func() error) error {
-	done := make(chan error, 1)
-	go func() { done <- work() }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return errors.New("interrupted before the end: run it again")
-	}
-}
 
 type daemon struct {
 	cfg   *config.Config
@@ -171,41 +122,6 @@ func (d *daemon) track(ctx context.Context, client *watch.Client, kernels []data
 	})
 }
 
-// ufwNotLocal goes by the local table alone, and so drops what is steered.
-var ufwNotLocal = iptables.ChainID{Table: iptables.Filter, Name: "ufw-not-local"}
-
-func (d *daemon) newProxy(ctx context.Context, kernels []dataplane.Kernel, recorder *events.Recorder) (*proxy.Proxy, error) {
-	host, err := kubeProxyHost(d.cfg)
-	if err != nil {
-		return nil, err
-	}
-	options := proxy.Options{
-		Settings: d.cfg.Plan(), Tracker: d.tracker, Monitor: d.monitor, Ports: health.NewServicePorts(d.monitor),
-		Warn: recorder.Warn, Disturbed: d.loop.Disturbed, Now: time.Now,
-	}
-	options.Settings.HasScheduler = schedulerProbe()
-	for _, kernel := range kernels {
-		kernel.Flows = conntrack.NewCleaner(ctx, kernel.Family, func(deleted int, took time.Duration) {
-			metrics.ConntrackCleaned(kernel.Family, deleted, took)
-		})
-		chains, err := kernel.Rules.Find(func(id iptables.ChainID) bool { return kubeproxy.IsReplaced(id) || id == ufwNotLocal }, iptables.None)
-		if err != nil {
-			// The sync will report it too, and can still keep endpoints current.
-			klog.ErrorS(err, "Could not look for kube-proxy's chains", "family", kernel.Family)
-		}
-		if slices.Contains(chains, ufwNotLocal) && !d.flags.Changed("vip-binding") {
-			klog.InfoS("Using --vip-binding=all, because ufw drops packets to addresses that the node does not hold")
-			options.Settings.Binding = model.BindAll
-		}
-		inheritance, err := kubeproxy.Inheritance(kernel, host, chains, func() { go removeKubeProxy(ctx, kernel.Family, kernel.Rules) })
-		if err != nil {
-			return nil, fmt.Errorf("looking for kube-proxy's rules: %w", err)
-		}
-		options.Kernels = append(options.Kernels, proxy.Kernel{Kernel: kernel, Inheritance: inheritance})
-	}
-	return proxy.New(options), nil
-}
-
 // podCIDRWait is as long as kube-proxy waits.
 const podCIDRWait = 5 * time.Minute
 
@@ -220,7 +136,7 @@ func (d *daemon) awaitCluster(ctx context.Context, listed <-chan struct{}) error
 	if d.tracker.Node() == (tracker.Node{}) {
 		klog.InfoS("The Node is unknown or has no address yet; check --hostname-override if that lasts", "node", d.cfg.NodeName)
 	}
-	if d.cfg.DetectLocal == config.DetectByNodeCIDR {
+	if d.cfg.PodsByNodeCIDR {
 		err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, podCIDRWait, true, func(context.Context) (bool, error) {
 			return d.tracker.Node().PodCIDRs != tracker.Node{}.PodCIDRs, nil
 		})

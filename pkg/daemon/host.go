@@ -19,16 +19,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/doctor"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/privileges"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-const sysctls = sysctl.Store("/")
-
 // checkIPVS makes sure that the kernel can balance as configured. It loads modules, and writes nothing else.
 func checkIPVS(cfg *config.Config) (*ipvs.Kernel, error) {
-	if err := doctor.CheckPrivileges(); err != nil {
-		return nil, err
+	if err := privileges.Check(); err != nil {
+		return nil, fmt.Errorf("%w: %s", err, privileges.Remedy)
 	}
 	if err := ipvs.Load(); err != nil {
 		return nil, err
@@ -39,18 +37,18 @@ func checkIPVS(cfg *config.Config) (*ipvs.Kernel, error) {
 		return nil, fmt.Errorf("cannot use IPVS (%w): run as root, in the host's network and user namespaces", err)
 	}
 	if !found {
-		return nil, fmt.Errorf("the kernel has no IPVS scheduler %q: install the module ip_vs_%[1]s, or set --ipvs-scheduler (ipvs.scheduler) to one of %s",
-			cfg.Scheduler, strings.Join(model.Schedulers(), ", "))
+		return nil, fmt.Errorf("the kernel has no IPVS scheduler %q: install the module %s, or set --ipvs-scheduler (ipvs.scheduler) to one of %s",
+			cfg.Scheduler, cfg.Scheduler.Module(), model.JoinSchedulers(model.Schedulers()))
 	}
 	return table, nil
 }
 
 // schedulerProbe returns a function that asks the kernel once for each scheduler. Asking loads
 // its module, so only those that a Service names are asked for.
-func schedulerProbe() func(name string) bool {
+func schedulerProbe() func(name model.Scheduler) bool {
 	var mu sync.Mutex
-	table, known := ipvs.New(), map[string]bool{}
-	return func(name string) bool {
+	table, known := ipvs.New(), map[model.Scheduler]bool{}
+	return func(name model.Scheduler) bool {
 		mu.Lock()
 		defer mu.Unlock()
 		found, asked := known[name]
@@ -73,10 +71,6 @@ func findKernels(cfg *config.Config, table *ipvs.Kernel) ([]dataplane.Kernel, er
 	if _, err := sets.Headers(); err != nil {
 		return nil, fmt.Errorf("this kernel has no ipsets (%w): install the ip_set modules", err)
 	}
-	primary := model.IPv4
-	if cfg.BindAddress.Is6() {
-		primary = model.IPv6
-	}
 	var kernels []dataplane.Kernel
 	for _, family := range model.Families() {
 		rules, err := rulesFor(family, table)
@@ -84,7 +78,7 @@ func findKernels(cfg *config.Config, table *ipvs.Kernel) ([]dataplane.Kernel, er
 		case err == nil:
 			kernels = append(kernels, dataplane.Kernel{Family: family, IPVS: table, Sets: sets, Addresses: addresses, Rules: rules})
 			klog.InfoS("Found iptables", "family", family, "program", rules.Backend())
-		case family == primary:
+		case family == cfg.PrimaryFamily():
 			return nil, fmt.Errorf("cannot serve %v: %w", family, err)
 		default:
 			klog.InfoS("Not serving this family", "family", family, "cause", err)
@@ -95,7 +89,7 @@ func findKernels(cfg *config.Config, table *ipvs.Kernel) ([]dataplane.Kernel, er
 
 func rulesFor(family model.Family, table *ipvs.Kernel) (*iptables.Kernel, error) {
 	switch {
-	case family == model.IPv6 && !sysctls.IPv6Enabled():
+	case family == model.IPv6 && !sysctl.Host.IPv6Enabled():
 		return nil, errors.New("IPv6 is turned off: clear the sysctl net.ipv6.conf.default.disable_ipv6")
 	case family == model.IPv6 && !table.HasIPv6():
 		return nil, errors.New("IPVS lacks IPv6: use a kernel built with CONFIG_IP_VS_IPV6")
@@ -105,8 +99,8 @@ func rulesFor(family model.Family, table *ipvs.Kernel) (*iptables.Kernel, error)
 
 // tuneKernel does all that needs more than NET_ADMIN, and so is all that --init-only does.
 func tuneKernel(cfg *config.Config) error {
-	for _, setting := range append(sysctl.ForIPVS(sysctl.KernelRelease(), cfg.StrictARP), sysctl.ForConntrack(sysctl.Conntrack(cfg.Conntrack), hostCPUs())...) {
-		changed, err := sysctls.Ensure(setting)
+	for _, setting := range append(sysctl.ForIPVS(sysctl.KernelRelease(), cfg.StrictARP), sysctl.ForConntrack(cfg.Conntrack, hostCPUs())...) {
+		changed, err := sysctl.Host.Ensure(setting)
 		switch {
 		case err != nil && setting.HostWide:
 			klog.ErrorS(err, "Leaving the size of the conntrack table to the host")
@@ -119,7 +113,7 @@ func tuneKernel(cfg *config.Config) error {
 	return nil
 }
 
-// hostCPUs counts the machine's, of which this process may be confined to a few.
+// hostCPUs counts the machine's CPUs, of which this process may be confined to a few.
 func hostCPUs() int {
 	text, _ := os.ReadFile("/sys/devices/system/cpu/online")
 	online, _ := cpuset.Parse(strings.TrimSpace(string(text)))

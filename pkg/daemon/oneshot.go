@@ -15,9 +15,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/doctor"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/instance"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/privileges"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -30,7 +31,7 @@ func initOnly(cfg *config.Config) error {
 
 // cleanUp needs no API server, and does not load IPVS.
 func cleanUp(cfg *config.Config, out io.Writer) error {
-	if err := doctor.CheckPrivileges(); err != nil {
+	if err := privileges.Check(); err != nil {
 		return err
 	}
 	options := cleanup.Options{DryRun: out}
@@ -51,7 +52,8 @@ func cleanUp(cfg *config.Config, out io.Writer) error {
 	}
 	var failures []error
 	options.Kernels, failures = kernelsToClean()
-	if failures = append(failures, cleanup.Run(options)...); len(failures) > 0 {
+	failures = append(failures, cleanup.Run(options)...)
+	if len(failures) > 0 {
 		return summarise(failures)
 	}
 	if !cfg.DryRun {
@@ -62,7 +64,7 @@ func cleanUp(cfg *config.Config, out io.Writer) error {
 
 func kernelsToClean() (kernels []dataplane.Kernel, failures []error) {
 	for _, family := range model.Families() {
-		if family == model.IPv6 && !sysctls.IPv6Exists() {
+		if family == model.IPv6 && !sysctl.Host.IPv6Exists() {
 			continue
 		}
 		kernel := dataplane.Kernel{Family: family, Sets: ipset.New(), Addresses: vip.New()}
@@ -71,7 +73,7 @@ func kernelsToClean() (kernels []dataplane.Kernel, failures []error) {
 		}
 		if rules, err := iptables.New(family); err == nil {
 			kernel.Rules = rules
-		} else if family == model.IPv4 || sysctls.IPv6Enabled() {
+		} else if family == model.IPv4 || sysctl.Host.IPv6Enabled() {
 			failures = append(failures, fmt.Errorf("%v chains: %w", family, err))
 		}
 		kernels = append(kernels, kernel)

@@ -20,7 +20,7 @@ import (
 func (d *daemon) newInspector(work *proxy.Proxy, client *watch.Client) *inspect.Inspector {
 	running := &inspect.Daemon{
 		Proxy: work, Started: d.started, Arguments: os.Args[1:], Listed: d.running.Load, Trouble: client.Trouble,
-		Table: ipvs.New(), IngressOf: vip.New().IngressOf,
+		Table: ipvs.New(), IngressOf: vip.New().IngressOf, AwaitChanges: work.AwaitChanges,
 	}
 	for _, k := range work.Kernels {
 		running.Kernels[k.Family] = dataplane.Kernel{Family: k.Family, IPVS: ipvs.New(), Sets: ipset.New(), Addresses: vip.New(), Rules: k.Rules}

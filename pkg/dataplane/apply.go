@@ -19,8 +19,8 @@ import (
 func (d *Dataplane) Apply() error { return d.apply(false) }
 
 // apply counts as a repair each write to something that was already as wanted.
-// With strays, so is all that it sweeps away.
-func (d *Dataplane) apply(strays bool) error {
+// With sweepIsRepair, whatever it sweeps away was put there by another program.
+func (d *Dataplane) apply(sweepIsRepair bool) error {
 	d.repairs, d.settled = 0, false
 	defer d.endRepairs()
 	d.repairing = d.started
@@ -60,7 +60,7 @@ func (d *Dataplane) apply(strays bool) error {
 		// Nothing is deleted on doubtful evidence.
 		return cmp.Or(foundationErr, errUnsure)
 	}
-	d.repairing = strays
+	d.repairing = sweepIsRepair
 	err := d.sweep()
 	if foundationErr != nil || d.stale {
 		return cmp.Or(foundationErr, err)

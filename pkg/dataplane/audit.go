@@ -2,20 +2,17 @@ package dataplane
 
 import (
 	"errors"
-	"iter"
 	"maps"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// Doubt notes that addresses, routes or the ip rule may be gone. Check then reads them again.
-func (d *Dataplane) Doubt() { d.stale = true }
+// Reread notes that addresses, routes or the ip rule may be gone. Check then reads them again.
+func (d *Dataplane) Reread() { d.stale = true }
 
-// Misses reports whether a deleted object is one that we believe in, and so did not delete ourselves.
-func (d *Dataplane) Misses(local vip.Local) bool { return d.locals.presence(local) != absent }
+// BelievesPresent reports whether a deleted object is one that we believe in, and so did not delete ourselves.
+func (d *Dataplane) BelievesPresent(local vip.Local) bool { return d.locals.presence(local) != absent }
 
 // Check makes the cheap checks, repairs what they find, and starts a round of
 // the deep audit if the last one is over.
@@ -23,7 +20,7 @@ func (d *Dataplane) Check() error {
 	if len(d.unaudited) == 0 {
 		d.unaudited = slices.Collect(maps.Values(d.services))
 	}
-	d.doubted = true
+	d.recheckFixed = true
 	if err := d.repair(); err != nil || len(d.lingering) == 0 {
 		return err
 	}
@@ -66,37 +63,4 @@ func (d *Dataplane) repair() error {
 		d.vanished = false
 	}
 	return err
-}
-
-// believedEntries yields those of a Service's set entries that we think are there.
-func (d *Dataplane) believedEntries(wanted *model.Wanted) iter.Seq2[set, ipset.Entry] {
-	return func(yield func(set, ipset.Entry) bool) {
-		for i := range wanted.VirtualServers {
-			vs := &wanted.VirtualServers[i]
-			srv := d.servers[vs.Frontend]
-			for s := range frontendSetCount {
-				if srv.member.has(s) && !yield(s, ipset.Entry{Frontend: vs.Frontend}) {
-					return
-				}
-			}
-			for _, source := range srv.allowed {
-				if !yield(allowedSet, ipset.Entry{Frontend: vs.Frontend, Source: source}) {
-					return
-				}
-			}
-			for hairpin := range hairpinsOf(vs) {
-				if d.hairpins.presence(hairpin) == present && !yield(hairpinSet, hairpinEntry(hairpin)) {
-					return
-				}
-			}
-			if d.claimed.presence(vs.Addr) == present && !yield(claimedSet, claimedEntry(vs.Addr)) {
-				return
-			}
-		}
-		for _, port := range wanted.OpenPorts {
-			if d.openPorts.presence(port) == present && !yield(openSet, openEntry(port)) {
-				return
-			}
-		}
-	}
 }

@@ -1,16 +1,18 @@
 package dataplane
 
 import (
+	"errors"
 	"iter"
 	"slices"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// bulkServices is how many Services are written together. The first of them waits for all.
-const bulkServices = 512
+// A batch ends at so many virtual and real servers. Its first Service waits for all of them.
+const bulkObjects = 4096
 
 // bulk grows Services that have nothing in the kernel yet, as on a cold start.
 // It makes grow's writes in grow's order, but each step for all of them at
@@ -31,7 +33,7 @@ func (d *Dataplane) growInBulk(services []*service) {
 	}
 	d.repairing = false
 	finishPrevious := func() {}
-	for batch := range slices.Chunk(services, bulkServices) {
+	for batch := range batchesOf(services) {
 		b := d.newBulk(batch)
 		b.run(b.skipExisting, b.addHairpins, b.join(masqueradedSet), b.join(keepSourceSet), b.join(serversSet), b.create, b.addReals, b.claim)
 		finishPrevious()
@@ -42,6 +44,27 @@ func (d *Dataplane) growInBulk(services []*service) {
 		}
 	}
 	finishPrevious()
+}
+
+// batchesOf keeps the order, so that the urgent Services are in the first batch.
+func batchesOf(services []*service) iter.Seq[[]*service] {
+	return func(yield func([]*service) bool) {
+		first, objects := 0, 0
+		for i, s := range services {
+			if s.wanted != nil {
+				for _, vs := range s.wanted.VirtualServers {
+					objects += 1 + len(vs.RealServers)
+				}
+			}
+			if objects < bulkObjects && i < len(services)-1 {
+				continue
+			}
+			if !yield(services[first : i+1]) {
+				return
+			}
+			first, objects = i+1, 0
+		}
+	}
 }
 
 func (d *Dataplane) newBulk(services []*service) *bulk {
@@ -104,6 +127,7 @@ func (b *bulk) skipExisting() {
 		}
 		_, exists, err := b.kernel.IPVS.Get(srv.wanted.Frontend)
 		if err != nil {
+			b.stale = b.stale || errors.Is(err, bounded.ErrStuck)
 			clear(b.services)
 			return
 		}
@@ -132,7 +156,7 @@ func (b *bulk) join(s set) (step func()) {
 func (b *bulk) create() {
 	servers := make([]ipvs.NewServer, len(b.servers))
 	for i, srv := range b.servers {
-		servers[i] = ipvs.NewServer{Frontend: srv.wanted.Frontend, Options: b.optionsFor(srv.wanted, false)}
+		servers[i] = ipvs.NewServer{Frontend: srv.wanted.Frontend, Options: b.optionsFor(srv.wanted, 0)}
 	}
 	for i, err := range b.kernel.IPVS.CreateAll(servers) {
 		b.outcome(b.servers[i], b.disownIfRefused(b.servers[i], b.createdServer(servers[i].Frontend, servers[i].Options, err)))

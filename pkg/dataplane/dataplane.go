@@ -90,9 +90,9 @@ type progress struct {
 	started bool
 	// settled says that the last Apply left nothing undone.
 	settled bool
-	// doubted asks for the fixed objects to be checked, and stale for all to be read again.
-	doubted, stale bool
-	rulesHold      bool
+	// recheckFixed asks for the fixed objects to be checked, and stale for all to be read again.
+	recheckFixed, stale bool
+	rulesHold           bool
 	// divertsComplete is set once every Service has been seen. Until then the
 	// rules of the previous run stay.
 	divertsComplete, divertsChanged bool
@@ -136,7 +136,7 @@ func New(kernel Kernel, observer Observer, now func() time.Time) *Dataplane {
 		services: map[model.ServiceName]*service{}, failing: map[*service]error{},
 		servers: map[model.Frontend]*server{}, obsolete: map[model.Frontend]*server{}, draining: drains{all: map[model.Frontend]*drain{}},
 		diverts: map[model.Frontend]netip.AddrPort{}, lingering: map[netip.Addr]bool{},
-		progress: progress{doubted: true, stale: true},
+		progress: progress{recheckFixed: true, stale: true},
 	}
 }
 
@@ -149,7 +149,7 @@ func (d *Dataplane) SetNode(node model.NodeRules) {
 			s.written = false
 		}
 	}
-	d.node, d.doubted = node, d.doubted || node != d.node
+	d.node, d.recheckFixed = node, d.recheckFixed || node != d.node
 }
 
 // Want replaces what a Service needs; nil removes it. Services are written in
@@ -250,11 +250,12 @@ func (d *Dataplane) useShared(srv *server, use bool) {
 		return
 	}
 	delta := int32(-1)
-	if srv.usesShared = use; use {
+	srv.usesShared = use
+	if use {
 		delta = +1
 	}
-	if srv.wanted.Claim != model.Unclaimed {
-		d.claimed.count(srv.wanted.Addr, delta)
+	for addr := range claimsOf(srv.wanted) {
+		d.claimed.count(addr, delta)
 	}
 	for local := range localsOf(srv.wanted) {
 		d.locals.count(local, delta)

@@ -10,7 +10,7 @@ import (
 
 // Difference is a kernel object that is not as wanted.
 type Difference struct {
-	Kind  Kind
+	Kind  model.Kind
 	State State
 	// Service is zero for an object that belongs to none.
 	Service model.ServiceName
@@ -64,19 +64,19 @@ func Diff(kernel Kernel, node model.NodeRules, wanted map[model.ServiceName]*mod
 	for name, err := range d.Failures() {
 		switch {
 		case errors.Is(err, ErrForeign):
-			r.found = append(r.found, Difference{KindVirtualServer, Foreign, name, err.Error()})
+			r.found = append(r.found, Difference{model.KindVirtualServer, Foreign, name, err.Error()})
 		case errors.Is(err, ErrTooManyServices):
-			r.found = append(r.found, Difference{KindVirtualServer, Missing, name, err.Error()})
+			r.found = append(r.found, Difference{model.KindVirtualServer, Missing, name, err.Error()})
 		default:
 			return nil, fmt.Errorf("comparing Service %v: %w", name, err)
 		}
 	}
 	chains, err := kernel.Rules.Drifted()
 	if err != nil {
-		r.found = append(r.found, Difference{Kind: KindRules, State: Missing, Object: "iptables rules: " + err.Error()})
+		r.found = append(r.found, Difference{Kind: model.KindRules, State: Missing, Object: "iptables rules: " + err.Error()})
 	}
 	for _, id := range chains {
-		r.found = append(r.found, Difference{Kind: KindRules, State: Altered, Object: fmt.Sprintf("chain %v, or the jump to it", id)})
+		r.found = append(r.found, Difference{Kind: model.KindRules, State: Altered, Object: fmt.Sprintf("chain %v, or the jump to it", id)})
 	}
 	return r.found, nil
 }

@@ -52,7 +52,7 @@ func (ds *drains) count(frontend model.Frontend, reals int, now time.Time, inter
 		ds.all[frontend] = dr
 	}
 	ds.reals, dr.reals = ds.reals+reals-dr.reals, reals
-	if due := now.Add(interval); !dr.due.After(now) || due.Before(dr.due) {
+	if due := now.Add(interval); dr.due.IsZero() || due.Before(dr.due) {
 		dr.due, dr.interval = due, interval
 		ds.next = model.Earliest(ds.next, due)
 	}
@@ -80,13 +80,11 @@ func (ds *drains) startRound(now time.Time) {
 	}
 }
 
-// optionsFor replaces dh while real servers drain. It refuses every client if
-// the frontend hashes to one of them, and has no fallback flag. Like dh, fo
-// sends all of a frontend's clients to one real server.
-func (d *Dataplane) optionsFor(vs *model.VirtualServer, leaving bool) ipvs.Options {
+// optionsFor returns a virtual server's options while so many real servers drain. UDP ones never do.
+func (d *Dataplane) optionsFor(vs *model.VirtualServer, draining int) ipvs.Options {
 	options := ipvs.OptionsFor(d.kernel.Family, vs.Balancing)
-	if options.Scheduler == "dh" && leaving && vs.Protocol != model.UDP {
-		options.Scheduler = "fo"
+	if draining > 0 && vs.Protocol != model.UDP {
+		options.Scheduler = cmp.Or(vs.Balancing.WhileDraining, options.Scheduler)
 	}
 	return options
 }
@@ -173,6 +171,7 @@ func (d *Dataplane) Drain(budget time.Duration) {
 			klog.ErrorS(err, "Could not finish draining, will try again", "frontend", frontend)
 			left = dr.reals
 		}
+		dr.due = time.Time{}
 		ds.count(frontend, left, started, min(4*dr.interval, srv.service.longestDrainCheck()))
 	}
 }
@@ -193,7 +192,7 @@ func (d *Dataplane) drainServer(srv *server) (left int, err error) {
 			return 0, err
 		}
 	}
-	if options := d.optionsFor(vs, false); left == 0 && options != d.optionsFor(vs, true) {
+	if options := d.optionsFor(vs, left); options != d.optionsFor(vs, 1) {
 		if err := d.reschedule(srv, options); err != nil {
 			// Only a whole update is sure to open the frontend again.
 			d.failing[srv.service] = err

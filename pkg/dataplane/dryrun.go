@@ -34,12 +34,12 @@ func (dryTable) AddReals([]ipvs.NewReal) []error    { panic(errNotInDryRun) }
 
 func (t dryTable) Create(f model.Frontend, _ ipvs.Options) error {
 	t.missingServers[f] = true
-	return t.note(KindVirtualServer, Missing, f, "virtual server %v", f)
+	return t.note(model.KindVirtualServer, Missing, f, "virtual server %v", f)
 }
 
 func (t dryTable) Update(f model.Frontend, wanted ipvs.Options) error {
 	have, _, err := t.real.Get(f)
-	return errors.Join(err, t.note(KindVirtualServer, Altered, f, "virtual server %v has %v, not %v", f, have, wanted))
+	return errors.Join(err, t.note(model.KindVirtualServer, Altered, f, "virtual server %v has %v, not %v", f, have, wanted))
 }
 
 func (t dryTable) Delete(f model.Frontend) error {
@@ -47,25 +47,25 @@ func (t dryTable) Delete(f model.Frontend) error {
 	if err == nil && !exists {
 		return syscall.ESRCH
 	}
-	return errors.Join(err, t.note(KindVirtualServer, Unwanted, f, "virtual server %v", f))
+	return errors.Join(err, t.note(model.KindVirtualServer, Unwanted, f, "virtual server %v", f))
 }
 
 func (t dryTable) AddReal(f model.Frontend, rs ipvs.RealServer) error {
 	if t.missingServers[f] {
 		return nil
 	}
-	return t.note(KindRealServer, Missing, f, "real server %v of %v", rs.Addr, f)
+	return t.note(model.KindRealServer, Missing, f, "real server %v of %v", rs.Addr, f)
 }
 
 func (t dryTable) UpdateReal(f model.Frontend, rs ipvs.RealServer) error {
 	if rs.Weight == 0 {
 		return t.DeleteReal(f, rs.Addr)
 	}
-	return t.note(KindRealServer, Altered, f, "real server %v of %v should forward by NAT, with weight %d and cap %d", rs.Addr, f, rs.Weight, rs.UpperThreshold)
+	return t.note(model.KindRealServer, Altered, f, "real server %v of %v should forward by NAT, with weight %d and cap %d", rs.Addr, f, rs.Weight, rs.UpperThreshold)
 }
 
 func (t dryTable) DeleteReal(f model.Frontend, addr netip.AddrPort) error {
-	return t.note(KindRealServer, Unwanted, f, "real server %v of %v", addr, f)
+	return t.note(model.KindRealServer, Unwanted, f, "real server %v of %v", addr, f)
 }
 
 type drySets struct {
@@ -86,22 +86,22 @@ func (s drySets) List(name string) ([]ipset.Entry, error) {
 
 func (s drySets) Create(name string, shape ipset.Shape) error {
 	s.missingSets[name] = true
-	return s.note(KindSet, Missing, model.Frontend{}, "ipset %s of type %s", name, shape.Type)
+	return s.note(model.KindSet, Missing, model.Frontend{}, "ipset %s of type %s", name, shape.Type)
 }
 
 func (s drySets) Destroy(name string) error {
-	return s.note(KindSet, Unwanted, model.Frontend{}, "ipset %s of another type", name)
+	return s.note(model.KindSet, Unwanted, model.Frontend{}, "ipset %s of another type", name)
 }
 
 func (s drySets) Add(name string, entry ipset.Entry) error {
 	if s.missingSets[name] {
 		return nil
 	}
-	return s.note(KindSet, Missing, entry.Frontend, "%v in ipset %s", entry, name)
+	return s.note(model.KindSet, Missing, entry.Frontend, "%v in ipset %s", entry, name)
 }
 
 func (s drySets) Delete(name string, entry ipset.Entry) error {
-	return s.note(KindSet, Unwanted, entry.Frontend, "%v in ipset %s", entry, name)
+	return s.note(model.KindSet, Unwanted, entry.Frontend, "%v in ipset %s", entry, name)
 }
 
 type dryAddresses struct {
@@ -128,14 +128,14 @@ func (a dryAddresses) EnsureLink() (bool, error) {
 	if found, err := a.real.HasLink(); found || err != nil {
 		return false, err
 	}
-	return true, a.note(KindAddress, Missing, model.Frontend{}, "interface %s", vip.LinkName)
+	return true, a.note(model.KindAddress, Missing, model.Frontend{}, "interface %s", vip.LinkName)
 }
 
 func (a dryAddresses) SetRule(family model.Family, mark uint32) (bool, error) {
 	if holds, err := a.real.RuleHolds(family, mark); holds || err != nil {
 		return false, err
 	}
-	return true, a.note(KindRoute, Missing, model.Frontend{}, "the one ip rule from mark %#x to table %d", mark, vip.SteeringTable)
+	return true, a.note(model.KindRoute, Missing, model.Frontend{}, "the one ip rule from mark %#x to table %d", mark, vip.SteeringTable)
 }
 
 func (a dryAddresses) Add(local vip.Local, _ netip.Addr) error {
@@ -164,10 +164,10 @@ func (dryFlows) Clean(model.Frontend, []netip.AddrPort) {}
 func (dryFlows) Admit(model.Frontend)                   {}
 
 // dryRun is also an Observer that counts nothing.
-func (*dryRun) Wrote(Kind, bool) {}
-func (*dryRun) RulesFailed()     {}
+func (*dryRun) Wrote(model.Kind, bool) {}
+func (*dryRun) RulesFailed()           {}
 
-func (r *dryRun) note(kind Kind, state State, at model.Frontend, format string, args ...any) error {
+func (r *dryRun) note(kind model.Kind, state State, at model.Frontend, format string, args ...any) error {
 	r.found = append(r.found, Difference{Kind: kind, State: state, Service: r.owners[at], Object: fmt.Sprintf(format, args...)})
 	return nil
 }

@@ -26,9 +26,9 @@ type handover struct {
 	attempts int
 }
 
-// patience lets a passing error pass before traffic is taken from the other
+// maxHandoverAttempts lets a passing error pass before traffic is taken from the other
 // proxy, without letting one bad Service hold up the rest for good.
-const patience = 3
+const maxHandoverAttempts = 3
 
 // Inherit takes over from another proxy. Its nat rules go on serving until
 // every Service is in place. Call it before Apply.
@@ -49,7 +49,8 @@ func (d *Dataplane) switchOver() error {
 	if !d.inheriting() {
 		return nil
 	}
-	if d.handover.attempts++; len(d.failing) > 0 && d.handover.attempts <= patience {
+	d.handover.attempts++
+	if len(d.failing) > 0 && d.handover.attempts <= maxHandoverAttempts {
 		return errors.New("the previous proxy's rules stay for now, since a Service could not be programmed")
 	}
 	if err := d.handover.BeforeSwitch(); err != nil {
@@ -63,7 +64,8 @@ func (d *Dataplane) finishHandover(swept bool) {
 	if d.handover == nil {
 		return
 	}
-	if d.handover.attempts++; swept || d.handover.attempts > 2*patience {
+	d.handover.attempts++
+	if swept || d.handover.attempts > 2*maxHandoverAttempts {
 		d.handover.AfterSwitch()
 		d.handover = nil
 	}

@@ -33,15 +33,15 @@ type ruleWriter struct {
 }
 
 // chains returns all our chains. With keepDiverts, those in the kernel stay.
-// With holdNAT, the jumps that take new connections from another proxy are not added yet.
-func (w ruleWriter) chains(diverts map[model.Frontend]netip.AddrPort, keepDiverts, holdNAT bool) []iptables.Chain {
+// While inheriting, the jumps that take new connections from another proxy are not added yet.
+func (w ruleWriter) chains(diverts map[model.Frontend]netip.AddrPort, keepDiverts, inheriting bool) []iptables.Chain {
 	divert := iptables.Chain{ChainID: iptables.ChainID{Table: iptables.NAT, Name: divertChain}, Keep: keepDiverts}
 	if !keepDiverts {
 		for _, f := range slices.SortedFunc(maps.Keys(diverts), model.Frontend.Compare) {
 			divert.Rules = append(divert.Rules, fmt.Sprintf("-d %v -p %v --dport %d -j DNAT --to-destination %v", f.Addr, f.Protocol, f.Port, diverts[f]))
 		}
 	}
-	return slices.Concat(w.raw(), w.mangle(holdNAT), w.filter(), w.nat(holdNAT), []iptables.Chain{divert})
+	return slices.Concat(w.raw(), w.mangle(inheriting), w.filter(), w.nat(inheriting), []iptables.Chain{divert})
 }
 
 // raw judges source ranges before any DNAT or foreign accept, and steers
@@ -121,11 +121,11 @@ func (w ruleWriter) filter() []iptables.Chain {
 
 // nat sees the first packet of each flow. It ends in ACCEPT, which keeps
 // hostPort rules, for which every local address is the node's, off our addresses.
-func (w ruleWriter) nat(hold bool) []iptables.Chain {
+func (w ruleWriter) nat(inheriting bool) []iptables.Chain {
 	claimed := rule(w.match("", claimedSet, "dst"), "-j ACCEPT")
 	prerouting := hooked(iptables.NAT, "PREROUTING", rule(w.to(serversSet), "-j", arrivingChain), claimed)
 	output := hooked(iptables.NAT, "OUTPUT", rule(w.to(serversSet), "-j", leavingChain), claimed)
-	if hold {
+	if inheriting {
 		prerouting.Place, output.Place = iptables.NotYet, iptables.NotYet
 	}
 	postrouting := hooked(iptables.NAT, "POSTROUTING",
@@ -135,7 +135,7 @@ func (w ruleWriter) nat(hold bool) []iptables.Chain {
 		rule("-m mark ! --mark", w.masquerade(), "-j RETURN"),
 		// A tunnel's outer packet inherits the mark, and must not be masqueraded again.
 		clearMark(w.masquerade()))
-	for _, protocol := range []model.Protocol{model.TCP, model.UDP, model.SCTP} {
+	for _, protocol := range model.Protocols() {
 		postrouting.Rules = append(postrouting.Rules, rule("-p", protocol.String(), "-j MASQUERADE --random-fully --to-ports", masqueradePorts))
 	}
 	postrouting.Rules = append(postrouting.Rules, "-j MASQUERADE --random-fully")
@@ -143,7 +143,7 @@ func (w ruleWriter) nat(hold bool) []iptables.Chain {
 	return []iptables.Chain{prerouting, output, postrouting, w.arriving(), w.leaving(), markMasq}
 }
 
-// arriving is for pods and outside clients.
+// arriving is for pods and outside clients. plan.Route predicts what it and leaving do.
 func (w ruleWriter) arriving() iptables.Chain {
 	masquerade := setMark(w.masquerade())
 	var rules []string
@@ -178,7 +178,7 @@ func (w ruleWriter) leaving() iptables.Chain {
 	if w.node.MasqueradeAll || w.node.Pods.Interface != "" {
 		rules = append(rules, masquerade)
 	} else {
-		// The last is a bound address, which the kernel also picks as the source.
+		// The third rule is for a bound address, which the kernel also picks as the source.
 		rules = append(rules, rule(w.to(masqueradedSet), masquerade), rule(w.to(keepSourceSet), masquerade), rule(w.match("", claimedSet, "src"), masquerade))
 		if pod := w.fromPod(); pod != "" {
 			rules = append(rules, rule("!", pod, masquerade))

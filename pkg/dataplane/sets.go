@@ -120,7 +120,8 @@ func (d *Dataplane) leave(frontend model.Frontend, srv *server, belongs setMask,
 		if !belongs.has(s) && srv.member.has(s) {
 			// An entry that may be gone must not be relied on. If it is not, the next reading finds it.
 			err := d.deleteEntry(s, ipset.Entry{Frontend: frontend})
-			if srv.member = srv.member.with(s, refusedByKernel(err)); err != nil {
+			srv.member = srv.member.with(s, refusedByKernel(err))
+			if err != nil {
 				return err
 			}
 		}

@@ -94,15 +94,25 @@ func (s *shared[Key]) record(key Key, onSuccess presence, err error) error {
 
 // claimsOf yields the frontend's address, if it is made local as a whole.
 func claimsOf(vs *model.VirtualServer) iter.Seq[netip.Addr] {
-	return func(yield func(netip.Addr) bool) { _ = vs.Claim == model.Unclaimed || yield(vs.Addr) }
+	return func(yield func(netip.Addr) bool) {
+		if vs.Claim != model.Unclaimed {
+			yield(vs.Addr)
+		}
+	}
 }
 
 // localsOf yields the addresses and routes that bring a frontend's packets to IPVS.
 func localsOf(vs *model.VirtualServer) iter.Seq[vip.Local] {
 	return func(yield func(vip.Local) bool) {
-		_ = (!vs.Steered || yield(vip.Local{Kind: vip.Steered, Addr: vs.Addr})) &&
-			(vs.Claim != model.Bound || yield(vip.Local{Kind: vip.Bound, Addr: vs.Addr})) &&
-			(vs.Claim != model.Routed || yield(vip.Local{Kind: vip.Routed, Addr: vs.Addr}))
+		if vs.Steered && !yield(vip.Local{Kind: vip.Steered, Addr: vs.Addr}) {
+			return
+		}
+		switch vs.Claim {
+		case model.Bound:
+			yield(vip.Local{Kind: vip.Bound, Addr: vs.Addr})
+		case model.Routed:
+			yield(vip.Local{Kind: vip.Routed, Addr: vs.Addr})
+		}
 	}
 }
 
@@ -110,13 +120,9 @@ func localsOf(vs *model.VirtualServer) iter.Seq[vip.Local] {
 func hairpinsOf(vs *model.VirtualServer) iter.Seq[model.Frontend] {
 	return func(yield func(model.Frontend) bool) {
 		for _, rs := range vs.RealServers {
-			if rs.Hairpin && !yield(frontendAt(rs.Addr, vs.Protocol)) {
+			if rs.Hairpin && !yield(model.FrontendAt(rs.Addr, vs.Protocol)) {
 				return
 			}
 		}
 	}
-}
-
-func frontendAt(addr netip.AddrPort, protocol model.Protocol) model.Frontend {
-	return model.Frontend{Addr: addr.Addr(), Port: addr.Port(), Protocol: protocol}
 }

@@ -105,11 +105,16 @@ func (d *Dataplane) growServer(u *update, srv *server) (leaving []ipvs.RealServe
 		return nil, err
 	}
 	missing, altered, leaving := compareReals(vs, live)
-	switch wanted := d.optionsFor(vs, len(leaving) > 0); {
+	switch wanted := d.optionsFor(vs, len(leaving)); {
 	case !exists:
 		err = d.disownIfRefused(srv, d.createdServer(vs.Frontend, wanted, d.kernel.IPVS.Create(vs.Frontend, wanted)))
 	case options.Scheduler != wanted.Scheduler:
-		err = d.reschedule(srv, wanted)
+		var raised []ipvs.RealServer
+		// The new scheduler may take a weight for a limit, so weights rise before it comes and fall after.
+		raised, altered = splitRaised(altered, live)
+		if err = d.writeReals(u, vs, nil, raised); err == nil {
+			err = d.switchScheduler(u, srv, options, wanted)
+		}
 	case options != wanted:
 		err = d.updateServer(vs.Frontend, wanted)
 	}
@@ -119,7 +124,7 @@ func (d *Dataplane) growServer(u *update, srv *server) (leaving []ipvs.RealServe
 	err = d.writeReals(u, vs, missing, altered)
 	if exists && vs.Protocol == model.UDP {
 		for _, rs := range missing {
-			d.kernel.Flows.Admit(frontendAt(rs.Addr, vs.Protocol))
+			d.kernel.Flows.Admit(model.FrontendAt(rs.Addr, vs.Protocol))
 		}
 	}
 	return leaving, err
@@ -134,7 +139,8 @@ func (d *Dataplane) writeReals(u *update, vs *model.VirtualServer, missing, alte
 			write = d.updateReal
 		}
 		if err := write(vs.Frontend, rs); err != nil {
-			if refused++; !refusedByKernel(err) || refused == len(vs.RealServers) {
+			refused++
+			if !refusedByKernel(err) || refused == len(vs.RealServers) {
 				return err
 			}
 			u.fail(err)
@@ -174,20 +180,6 @@ func (d *Dataplane) disownIfRefused(srv *server, err error) error {
 		return cmp.Or(d.leaveAll(srv.wanted.Frontend, srv), err)
 	}
 	return err
-}
-
-// reschedule changes a scheduler. For some milliseconds the kernel has none,
-// and would refuse new connections. Dropped instead, they are tried again.
-func (d *Dataplane) reschedule(srv *server, options ipvs.Options) error {
-	frontend, before := srv.wanted.Frontend, srv.member
-	if d.dry {
-		return d.updateServer(frontend, options)
-	}
-	if err := d.join(frontend, srv, before.with(droppedSet, true), droppedSet); err != nil {
-		return err
-	}
-	err := d.updateServer(frontend, options)
-	return cmp.Or(d.leave(frontend, srv, before, droppedSet), err)
 }
 
 // reclaim handles a reserved virtual server that is not on our list, which
@@ -288,7 +280,7 @@ func (d *Dataplane) cleanFlows(u *update) {
 		}
 		reals := vs.RealServers
 		if vs.InsideView.IsValid() {
-			reals = slices.Concat(reals, d.servers[frontendAt(vs.InsideView, vs.Protocol)].wanted.RealServers)
+			reals = slices.Concat(reals, d.servers[model.FrontendAt(vs.InsideView, vs.Protocol)].wanted.RealServers)
 		}
 		live := make([]netip.AddrPort, len(reals))
 		for i, rs := range reals {

@@ -14,23 +14,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// Kind is a kind of kernel object, as metrics label it.
-type Kind string
-
-// The kinds of object.
-const (
-	KindVirtualServer Kind = "virtual_server"
-	KindRealServer    Kind = "real_server"
-	KindSet           Kind = "set"
-	KindRules         Kind = "rules"
-	KindAddress       Kind = "address"
-	KindRoute         Kind = "route"
-)
-
 // Observer hears of what is written.
 type Observer interface {
 	// Wrote reports a write. A repair undoes a change by another program.
-	Wrote(kind Kind, repair bool)
+	Wrote(kind model.Kind, repair bool)
 	RulesFailed()
 }
 
@@ -38,13 +25,14 @@ type Observer interface {
 const loggedRepairs = 20
 
 // wrote accounts for an attempted write. The description is built only if it is needed.
-func (d *Dataplane) wrote(kind Kind, err error, describe func() string) error {
+func (d *Dataplane) wrote(kind model.Kind, err error, describe func() string) error {
 	if err != nil {
 		// A call that was abandoned may have taken effect.
-		d.stale = d.stale || !refusedByKernel(err) && !errors.Is(err, ipset.ErrFull)
+		d.stale = d.stale || !refusedByKernel(err)
 		return fmt.Errorf("%s: %w", describe(), err)
 	}
-	if d.writes++; d.dry {
+	d.writes++
+	if d.dry {
 		return nil
 	}
 	d.observer.Wrote(kind, d.repairing)
@@ -60,7 +48,8 @@ func (d *Dataplane) wrote(kind Kind, err error, describe func() string) error {
 }
 
 func (d *Dataplane) endRepairs() {
-	if d.repairing = false; d.repairs > loggedRepairs {
+	d.repairing = false
+	if d.repairs > loggedRepairs {
 		klog.InfoS("Repaired more changes by another program", "family", d.kernel.Family, "count", d.repairs-loggedRepairs)
 	}
 }
@@ -68,7 +57,7 @@ func (d *Dataplane) endRepairs() {
 // refusedByKernel reports whether a failed call is known to have changed nothing.
 func refusedByKernel(err error) bool {
 	errno, ok := errors.AsType[syscall.Errno](err)
-	return ok && errno != syscall.ENOBUFS
+	return ok && errno != syscall.ENOBUFS || errors.Is(err, ipset.ErrFull)
 }
 
 func (d *Dataplane) addEntry(s set, entry ipset.Entry) error {
@@ -81,7 +70,7 @@ func (d *Dataplane) addedEntry(s set, entry ipset.Entry, err error) error {
 		d.setSizes[s]++
 	}
 	d.stale = d.stale || ipset.IsMissing(err)
-	return d.wrote(KindSet, err, func() string { return fmt.Sprintf("adding %v to %s", entry, name) })
+	return d.wrote(model.KindSet, err, func() string { return fmt.Sprintf("adding %v to %s", entry, name) })
 }
 
 func (d *Dataplane) deleteEntry(s set, entry ipset.Entry) error {
@@ -91,14 +80,14 @@ func (d *Dataplane) deleteEntry(s set, entry ipset.Entry) error {
 		d.setSizes[s]--
 	}
 	d.stale = d.stale || ipset.IsMissing(err)
-	return d.wrote(KindSet, err, func() string { return fmt.Sprintf("deleting %v from %s", entry, name) })
+	return d.wrote(model.KindSet, err, func() string { return fmt.Sprintf("deleting %v from %s", entry, name) })
 }
 
-func kindOf(local vip.Local) Kind {
+func kindOf(local vip.Local) model.Kind {
 	if local.Kind == vip.Bound {
-		return KindAddress
+		return model.KindAddress
 	}
-	return KindRoute
+	return model.KindRoute
 }
 
 func (d *Dataplane) addLocal(local vip.Local) error {
@@ -118,11 +107,11 @@ func (d *Dataplane) createdServer(f model.Frontend, options ipvs.Options, err er
 	if errors.Is(err, syscall.ENOENT) {
 		err = fmt.Errorf("%w: the kernel has no scheduler %q", err, options.Scheduler)
 	}
-	return d.wrote(KindVirtualServer, err, func() string { return "creating virtual server " + f.String() })
+	return d.wrote(model.KindVirtualServer, err, func() string { return "creating virtual server " + f.String() })
 }
 
 func (d *Dataplane) updateServer(f model.Frontend, options ipvs.Options) error {
-	return d.wrote(KindVirtualServer, d.kernel.IPVS.Update(f, options), func() string { return "updating virtual server " + f.String() })
+	return d.wrote(model.KindVirtualServer, d.kernel.IPVS.Update(f, options), func() string { return "updating virtual server " + f.String() })
 }
 
 func (d *Dataplane) deleteServer(f model.Frontend) error {
@@ -130,7 +119,7 @@ func (d *Dataplane) deleteServer(f model.Frontend) error {
 	if errors.Is(err, syscall.ESRCH) {
 		return nil
 	}
-	return d.wrote(KindVirtualServer, err, func() string { return "deleting virtual server " + f.String() })
+	return d.wrote(model.KindVirtualServer, err, func() string { return "deleting virtual server " + f.String() })
 }
 
 func (d *Dataplane) addReal(f model.Frontend, rs ipvs.RealServer) error {
@@ -143,11 +132,11 @@ func (d *Dataplane) addReal(f model.Frontend, rs ipvs.RealServer) error {
 }
 
 func (d *Dataplane) addedReal(f model.Frontend, addr netip.AddrPort, err error) error {
-	return d.wrote(KindRealServer, err, func() string { return fmt.Sprintf("adding real server %v to %v", addr, f) })
+	return d.wrote(model.KindRealServer, err, func() string { return fmt.Sprintf("adding real server %v to %v", addr, f) })
 }
 
 func (d *Dataplane) updateReal(f model.Frontend, rs ipvs.RealServer) error {
-	return d.wrote(KindRealServer, d.kernel.IPVS.UpdateReal(f, rs), func() string {
+	return d.wrote(model.KindRealServer, d.kernel.IPVS.UpdateReal(f, rs), func() string {
 		return fmt.Sprintf("setting real server %v of %v to weight %d", rs.Addr, f, rs.Weight)
 	})
 }
@@ -157,5 +146,5 @@ func (d *Dataplane) deleteReal(f model.Frontend, addr netip.AddrPort) error {
 	if errors.Is(err, syscall.ENOENT) {
 		return nil
 	}
-	return d.wrote(KindRealServer, err, func() string { return fmt.Sprintf("deleting real server %v from %v", addr, f) })
+	return d.wrote(model.KindRealServer, err, func() string { return fmt.Sprintf("deleting real server %v from %v", addr, f) })
 }

@@ -56,8 +56,8 @@ func NewPrinter(out io.Writer, format Format) *Printer {
 	return &Printer{out, format, isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
 }
 
-// IsTabular reports whether the format is meant for people.
-func (p *Printer) IsTabular() bool { return p.format == "" || p.format == wide }
+// isTabular reports whether the format is meant for people.
+func (p *Printer) isTabular() bool { return p.format == "" || p.format == wide }
 
 // list wraps every answer that is a list, so that it can gain other fields.
 type list[Item any] struct {
@@ -66,37 +66,52 @@ type list[Item any] struct {
 
 // show prints a value as JSON or YAML, or else what draw makes of it.
 func show[Value any](p *Printer, value Value, draw func(*page)) error {
-	if p.IsTabular() {
+	if p.isTabular() {
 		page := &page{wide: p.format == wide, colours: p.colours}
 		draw(page)
 		_, err := io.WriteString(p.out, page.String())
 		return err
 	}
 	text, err := json.MarshalIndent(value, "", "  ")
-	if text = append(text, '\n'); err == nil && p.format == yamlText {
-		text, err = yaml.JSONToYAML([]byte(escape(string(text), '\n')))
+	text, spell := append(text, '\n'), spellAsJSON
+	if err == nil && p.format == yamlText {
+		spell = spellAsYAML
+		text, err = yaml.JSONToYAML([]byte(escape(string(text), '\n', spell)))
 	}
 	if err == nil {
-		// Both encoders let some through, such as the marks that reverse text.
-		_, err = io.WriteString(p.out, escape(string(text), '\n'))
+		// Both encoders let some characters through, such as the marks that reverse text.
+		_, err = io.WriteString(p.out, escape(string(text), '\n', spell))
 	}
 	return err
 }
 
 // Text makes text from the cluster safe for one line of a terminal.
-func Text(text string) string { return escape(text, ' ') }
+func Text(text string) string { return escape(text, ' ', spellAsJSON) }
 
-// escape spells each character that does not print as JSON would, apart from one that is allowed.
-func escape(text string, allowed rune) string {
+// escape spells out each character that does not print, apart from one that is allowed.
+func escape(text string, allowed rune, spell func(rune) string) string {
 	var safe strings.Builder
 	for _, r := range text {
 		if r == allowed || unicode.IsPrint(r) {
 			safe.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&safe, `\u%04x`, unit)
+		} else {
+			safe.WriteString(spell(r))
 		}
 	}
 	return safe.String()
+}
+
+func spellAsJSON(r rune) (text string) {
+	for _, unit := range utf16.AppendRune(nil, r) {
+		text += fmt.Sprintf(`\u%04x`, unit)
+	}
+	return text
+}
+
+// spellAsYAML avoids the surrogate pairs of JSON, which YAML refuses.
+func spellAsYAML(r rune) string {
+	if utf16.RuneLen(r) == 1 {
+		return spellAsJSON(r)
+	}
+	return fmt.Sprintf(`\U%08x`, r)
 }

@@ -66,3 +66,7 @@ func (p *page) explanation(e inspect.Explanation) {
 		p.table("  ", heading("ENDPOINT POD NODE +ZONE STATE BECAUSE"), leftOut)
 	}
 }
+
+func fateCell(fate plan.Fate) cell {
+	return cell{text: string(fate), colour: map[plan.Fate]colour{plan.Served: green, plan.Refused: red, plan.Dropped: red}[fate]}
+}

@@ -5,15 +5,12 @@ package doctor
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/privileges"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -37,8 +34,6 @@ const (
 	Failure Result = "failure"
 )
 
-const sysctls = sysctl.Store("/")
-
 // examination is one run of all checks.
 type examination struct {
 	cfg *config.Config
@@ -55,12 +50,11 @@ type examination struct {
 // Examine checks the node against a configuration. Each check has at least one finding.
 func Examine(ctx context.Context, cfg *config.Config, running bool) []Finding {
 	x := &examination{cfg: cfg, running: running, families: []model.Family{model.IPv4}, check: "privileges"}
-	if sysctls.IPv6Enabled() {
+	if sysctl.Host.IPv6Enabled() {
 		x.families = append(x.families, model.IPv6)
 	}
-	if err := CheckPrivileges(); err != nil {
-		detail, remedy, _ := strings.Cut(err.Error(), ": ")
-		x.fail(detail+", so nothing else was checked", remedy)
+	if err := privileges.Check(); err != nil {
+		x.fail(err.Error()+", so nothing else was checked", privileges.Remedy)
 		return x.findings
 	}
 	for _, c := range []struct {
@@ -103,24 +97,4 @@ func (x *examination) find(result Result, detail, remedy string) {
 	if alike < maxFindings && !slices.Contains(x.findings, finding) {
 		x.findings = append(x.findings, finding)
 	}
-}
-
-// CheckPrivileges also wants NET_RAW, as iptables opens a raw socket to look up a set.
-func CheckPrivileges() error {
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	var data [2]unix.CapUserData
-	if err := unix.Capget(&header, &data[0]); err != nil {
-		return fmt.Errorf("reading this process's capabilities: %w", err)
-	}
-	var missing []string
-	if data[0].Effective&(1<<unix.CAP_NET_ADMIN) == 0 {
-		missing = append(missing, "CAP_NET_ADMIN")
-	}
-	if data[0].Effective&(1<<unix.CAP_NET_RAW) == 0 {
-		missing = append(missing, "CAP_NET_RAW")
-	}
-	if len(missing) > 0 {
-		return fmt.Errorf("this process lacks %s: run it as root, in a container that is privileged or has that capability", strings.Join(missing, " and "))
-	}
-	return nil
 }

@@ -18,7 +18,7 @@ var neededModules = strings.Fields(`ip_vs dummy nf_conntrack nf_conntrack_netlin
 
 func (x *examination) modules() string {
 	var unknown []string
-	needed := append([]string{"ip_vs_" + x.cfg.Scheduler}, neededModules...)
+	needed := append([]string{x.cfg.Scheduler.Module()}, neededModules...)
 	for _, name := range needed {
 		switch kmod.Find(name) {
 		case kmod.Missing:
@@ -37,7 +37,7 @@ func (x *examination) modules() string {
 }
 
 func (x *examination) sysctls() string {
-	if value, err := sysctls.Read("proc/sys/net/bridge/bridge-nf-call-iptables"); err == nil && value == 0 {
+	if value, err := sysctl.Host.Read("proc/sys/net/bridge/bridge-nf-call-iptables"); err == nil && value == 0 {
 		x.warn("net.bridge.bridge-nf-call-iptables is 0, so replies between pods on one bridge pass IPVS by", "set it to 1 if the CNI plugin uses a bridge")
 	}
 	if !ipvs.Present() {
@@ -46,7 +46,7 @@ func (x *examination) sysctls() string {
 	detail := "all are as the proxy needs them"
 	for _, setting := range sysctl.ForIPVS(sysctl.KernelRelease(), x.cfg.StrictARP) {
 		name := strings.ReplaceAll(strings.TrimPrefix(setting.Path, "proc/sys/"), "/", ".")
-		value, err := sysctls.Read(setting.Path)
+		value, err := sysctl.Host.Read(setting.Path)
 		wrong := fmt.Sprintf("%s is %d, not %d", name, value, setting.Value)
 		switch {
 		case err != nil:
@@ -64,8 +64,8 @@ func (x *examination) sysctls() string {
 }
 
 func (x *examination) conntrack() string {
-	entries, err := sysctls.Read("proc/sys/net/netfilter/nf_conntrack_count")
-	limit, limitErr := sysctls.Read("proc/sys/net/netfilter/nf_conntrack_max")
+	entries, err := sysctl.Host.Read("proc/sys/net/netfilter/nf_conntrack_count")
+	limit, limitErr := sysctl.Host.Read("proc/sys/net/netfilter/nf_conntrack_max")
 	if err != nil || limitErr != nil || limit == 0 {
 		return "the table is not in use, or has no limit"
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
 func (x *examination) iptables() string {
@@ -20,7 +19,7 @@ func (x *examination) iptables() string {
 		backends, err := iptables.Survey(family)
 		if err != nil {
 			report := x.warn
-			if family == model.IPv4 {
+			if family == x.cfg.PrimaryFamily() {
 				report = x.fail
 			}
 			report(fmt.Sprintf("%v cannot be served: %v", family, err), "use the proxy's image, and install the kernel's netfilter modules")

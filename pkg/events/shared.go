@@ -46,7 +46,7 @@ func (q *sharedQueue) empty() bool {
 	return len(q.waiting) == 0
 }
 
-// take returns nil if all have waited too long.
+// take removes one Event at random, and drops those on the way that are too old. It may return nil.
 func (q *sharedQueue) take() *eventsv1.Event {
 	q.mu.Lock()
 	defer q.mu.Unlock()

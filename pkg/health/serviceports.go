@@ -16,17 +16,6 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// Check is the wanted state of one Service's healthCheckNodePort in one family.
-type Check struct {
-	// Port is 0 for a Service that has no health check.
-	Port uint16
-	// LocalEndpoints counts the distinct addresses of ready endpoints on this node.
-	LocalEndpoints int
-	// Addresses are where to listen; those of the other family are ignored.
-	// Nil means the family's wildcard, and an empty list means nowhere.
-	Addresses []netip.Addr
-}
-
 // ServicePorts keeps the healthCheckNodePort listeners. It is safe for
 // concurrent use, and no client can delay its methods.
 type ServicePorts struct {
@@ -51,7 +40,7 @@ func NewServicePorts(m *Monitor) *ServicePorts {
 // Set makes a Service's listeners match check. Those that are still wanted
 // stay open. If an address cannot be bound, Set opens the others and returns
 // the first error; calling it again retries.
-func (s *ServicePorts) Set(name model.ServiceName, family model.Family, check Check) error {
+func (s *ServicePorts) Set(name model.ServiceName, family model.Family, check model.HealthCheck) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
@@ -70,7 +59,7 @@ func (s *ServicePorts) Set(name model.ServiceName, family model.Family, check Ch
 	}
 	port.localEndpoints.Store(int64(check.LocalEndpoints))
 
-	wanted := check.listenAddresses(family)
+	wanted := listenAddresses(check, family)
 	port.closeExcept(wanted)
 	var firstErr error
 	for _, addr := range wanted {
@@ -87,23 +76,13 @@ func (s *ServicePorts) Set(name model.ServiceName, family model.Family, check Ch
 	return firstErr
 }
 
-// Close closes every listener.
-func (s *ServicePorts) Close() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, port := range s.ports {
-		port.closeExcept(nil)
-	}
-	clear(s.ports)
-}
-
 // Each family listens alone, because it has its own count of endpoints.
 var (
 	networks  = [2]string{model.IPv4: "tcp4", model.IPv6: "tcp6"}
 	wildcards = [2]netip.Addr{model.IPv4: netip.IPv4Unspecified(), model.IPv6: netip.IPv6Unspecified()}
 )
 
-func (c Check) listenAddresses(family model.Family) []netip.AddrPort {
+func listenAddresses(c model.HealthCheck, family model.Family) []netip.AddrPort {
 	if c.Addresses == nil {
 		return []netip.AddrPort{netip.AddrPortFrom(wildcards[family], c.Port)}
 	}

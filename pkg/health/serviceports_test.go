@@ -39,7 +39,7 @@ func occupy(t *testing.T) (port uint16, release func()) {
 	return netip.MustParseAddrPort(listener.Addr().String()).Port(), release
 }
 
-func set(t *testing.T, s *ServicePorts, family model.Family, check Check) {
+func set(t *testing.T, s *ServicePorts, family model.Family, check model.HealthCheck) {
 	t.Helper()
 	if err := s.Set(web, family, check); err != nil {
 		t.Fatal(err)
@@ -94,7 +94,7 @@ func TestServiceAnswers(t *testing.T) {
 		if tt.stale {
 			monitor.Queued(model.IPv4)
 		}
-		set(t, s, model.IPv4, Check{port, tt.endpoints, []netip.Addr{loopback1}})
+		set(t, s, model.IPv4, model.HealthCheck{Port: port, LocalEndpoints: tt.endpoints, Addresses: []netip.Addr{loopback1}})
 		if got := probe(t, loopback1, port); got != tt.want {
 			t.Errorf("%s: got %+v, want %+v", tt.name, got, tt.want)
 		}
@@ -107,15 +107,15 @@ func TestListenersFollowAddresses(t *testing.T) {
 	release()
 	for _, tt := range []struct {
 		name         string
-		check        Check
+		check        model.HealthCheck
 		want1, want2 int
 	}{
-		{"one address", Check{port, 1, []netip.Addr{loopback1}}, 200, 0},
-		{"added, twice", Check{port, 1, []netip.Addr{loopback1, loopback2, loopback2}}, 200, 200},
-		{"removed", Check{port, 1, []netip.Addr{loopback2}}, 0, 200},
-		{"none", Check{port, 1, []netip.Addr{}}, 0, 0},
-		{"back", Check{port, 1, []netip.Addr{loopback1}}, 200, 0},
-		{"port 0", Check{}, 0, 0},
+		{"one address", model.HealthCheck{Port: port, LocalEndpoints: 1, Addresses: []netip.Addr{loopback1}}, 200, 0},
+		{"added, twice", model.HealthCheck{Port: port, LocalEndpoints: 1, Addresses: []netip.Addr{loopback1, loopback2, loopback2}}, 200, 200},
+		{"removed", model.HealthCheck{Port: port, LocalEndpoints: 1, Addresses: []netip.Addr{loopback2}}, 0, 200},
+		{"none", model.HealthCheck{Port: port, LocalEndpoints: 1, Addresses: []netip.Addr{}}, 0, 0},
+		{"back", model.HealthCheck{Port: port, LocalEndpoints: 1, Addresses: []netip.Addr{loopback1}}, 200, 0},
+		{"port 0", model.HealthCheck{}, 0, 0},
 	} {
 		set(t, s, model.IPv4, tt.check)
 		if got1, got2 := probe(t, loopback1, port).code, probe(t, loopback2, port).code; got1 != tt.want1 || got2 != tt.want2 {
@@ -138,15 +138,15 @@ func TestWhatIsBound(t *testing.T) {
 	for _, tt := range []struct {
 		name   string
 		family model.Family
-		check  Check
+		check  model.HealthCheck
 		want   []string
 	}{
-		{"no check", model.IPv4, Check{}, nil},
-		{"IPv4 wildcard", model.IPv4, Check{Port: 30000}, []string{"tcp4 0.0.0.0:30000"}},
-		{"IPv6 wildcard", model.IPv6, Check{Port: 30000}, []string{"tcp6 [::]:30000"}},
-		{"only the count changes", model.IPv4, Check{Port: 30000, LocalEndpoints: 5}, nil},
-		{"the port changes", model.IPv4, Check{Port: 30001}, []string{"tcp4 0.0.0.0:30001"}},
-		{"addresses of both families", model.IPv6, Check{Port: 30000, Addresses: mixed}, []string{"tcp6 [::1]:30000"}},
+		{"no check", model.IPv4, model.HealthCheck{}, nil},
+		{"IPv4 wildcard", model.IPv4, model.HealthCheck{Port: 30000}, []string{"tcp4 0.0.0.0:30000"}},
+		{"IPv6 wildcard", model.IPv6, model.HealthCheck{Port: 30000}, []string{"tcp6 [::]:30000"}},
+		{"only the count changes", model.IPv4, model.HealthCheck{Port: 30000, LocalEndpoints: 5}, nil},
+		{"the port changes", model.IPv4, model.HealthCheck{Port: 30001}, []string{"tcp4 0.0.0.0:30001"}},
+		{"addresses of both families", model.IPv6, model.HealthCheck{Port: 30000, Addresses: mixed}, []string{"tcp6 [::1]:30000"}},
 	} {
 		bound = nil
 		set(t, s, tt.family, tt.check)
@@ -159,7 +159,7 @@ func TestWhatIsBound(t *testing.T) {
 func TestBusyPortIsReportedAndRetried(t *testing.T) {
 	s := newPorts(t)
 	port, release := occupy(t)
-	check := Check{port, 1, []netip.Addr{loopback1, loopback2}}
+	check := model.HealthCheck{Port: port, LocalEndpoints: 1, Addresses: []netip.Addr{loopback1, loopback2}}
 
 	err := s.Set(web, model.IPv4, check)
 	if !errors.Is(err, syscall.EADDRINUSE) || !strings.Contains(err.Error(), "shop/web") {
@@ -179,4 +179,14 @@ func TestBusyPortIsReportedAndRetried(t *testing.T) {
 	if got := probe(t, loopback1, port).code; got != 0 {
 		t.Errorf("after Close: got %d, want a refusal", got)
 	}
+}
+
+// Close closes every listener.
+func (s *ServicePorts) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, port := range s.ports {
+		port.closeExcept(nil)
+	}
+	clear(s.ports)
 }

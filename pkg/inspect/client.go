@@ -17,9 +17,6 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// ErrNoDaemon reports that nothing listens on the socket.
-var ErrNoDaemon = errors.New("no ipvs-proxy answers")
-
 // patience allows for a diff of a very large node.
 const patience = 5 * time.Minute
 
@@ -70,7 +67,7 @@ func ask[Answer, Argument any](ctx context.Context, c *Client, path string, argu
 	response, err := c.http.Do(request)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED):
-		return answer, fmt.Errorf(`%w on %s: run this in the proxy's pod, with kubectl exec; if you did, see the proxy's log, or run "ipvs-proxy doctor"`, ErrNoDaemon, c.path)
+		return answer, fmt.Errorf(`no ipvs-proxy answers on %s: run this in the proxy's pod, with kubectl exec; if you did, see the proxy's log, or run "ipvs-proxy doctor"`, c.path)
 	case errors.Is(err, fs.ErrPermission):
 		return answer, fmt.Errorf("only root can open %s: run this as root, or in the proxy's pod", c.path)
 	case err != nil:

@@ -11,7 +11,7 @@ import (
 // Diff lists where the kernel differs from what is wanted. It reports only what
 // two passes find, as one would also catch each change that is on its way.
 func (in *Inspector) Diff() ([]Difference, error) {
-	if err := in.awaitsLists(); err != nil {
+	if err := in.requireListed(); err != nil {
 		return nil, err
 	}
 	first, err := in.diffOnce()
@@ -22,6 +22,7 @@ func (in *Inspector) Diff() ([]Difference, error) {
 	for _, d := range first {
 		seen[d] = true
 	}
+	in.Daemon.AwaitChanges()
 	second, err := in.diffOnce()
 	second = slices.DeleteFunc(second, func(d Difference) bool { return !seen[d] })
 	slices.SortFunc(second, func(a, b Difference) int {
@@ -46,7 +47,7 @@ func (in *Inspector) diffOnce() ([]Difference, error) {
 			return nil, err
 		}
 		for _, d := range found {
-			difference := Difference{Family: family.String(), Kind: string(d.Kind), State: string(d.State), Object: d.Object}
+			difference := Difference{Family: family.String(), Kind: d.Kind, State: d.State, Object: d.Object}
 			if d.Service != (model.ServiceName{}) {
 				difference.Service = d.Service.String()
 			}

@@ -23,7 +23,7 @@ type explainer struct {
 
 // Explain returns one explanation for a frontend, and for a Service one for each of its frontends.
 func (in *Inspector) Explain(q Question) ([]Explanation, error) {
-	if err := in.awaitsLists(); err != nil {
+	if err := in.requireListed(); err != nil {
 		return nil, err
 	}
 	if q.Frontend.Addr.IsValid() {
@@ -34,7 +34,7 @@ func (in *Inspector) Explain(q Question) ([]Explanation, error) {
 		e, err := x.explainAddress(q.Frontend)
 		return []Explanation{e}, err
 	}
-	if err := in.lookUp(q.Service); err != nil {
+	if err := in.requireServed(q.Service); err != nil {
 		return nil, err
 	}
 	var all []Explanation
@@ -94,7 +94,7 @@ func (x *explainer) begin(f model.Frontend) Explanation {
 
 func (x *explainer) explainAddress(f model.Frontend) (Explanation, error) {
 	e := x.begin(f)
-	e.Fate, e.Cause, e.Why = plan.Untouched, NoService, "No Service has this frontend, so the packet goes on as if there were no proxy."
+	e.Fate, e.Cause, e.Why = plan.Untouched, plan.NoService, "No Service has this frontend, so the packet goes on as if there were no proxy."
 	onNodePort := x.Tracker.OnNodePort(f.Port, f.Protocol)
 	for _, claimant := range slices.Concat(x.Tracker.OnAddress(f.Addr), onNodePort) {
 		input := x.input(claimant.Name, x.family)
@@ -104,13 +104,13 @@ func (x *explainer) explainAddress(f model.Frontend) (Explanation, error) {
 		}
 		switch {
 		case service.Closes(f):
-			e.Service, e.Fate, e.Cause = claimant.Name.String(), plan.Refused, ClosedPort
+			e.Service, e.Fate, e.Cause = claimant.Name.String(), plan.Refused, plan.ClosedPort
 			e.Why = fmt.Sprintf("The address belongs to %v, whose ports are %s.", claimant.Name, portsOf(claimant.Ports))
-		case e.Cause != NoService:
+		case e.Cause != plan.NoService:
 		case claimant.OtherProxy:
-			e.Notes = append(e.Notes, x.lookUp(claimant.Name).Error())
+			e.Notes = append(e.Notes, x.requireServed(claimant.Name).Error())
 		case slices.Contains(onNodePort, claimant):
-			e.Cause = NodePortAddress
+			e.Cause = plan.NodePortAddress
 			e.Why = fmt.Sprintf("The port is a NodePort of %v, but this node serves NodePorts only on %v. See --nodeport-addresses; loopback is never served.",
 				claimant.Name, x.node.NodePortAddresses())
 		default:
@@ -143,33 +143,35 @@ func (x *explainer) explain(input plan.Input, service *plan.Description, dialled
 		}
 	}
 	if route.Fate != plan.Served {
-		e.Cause, e.Why = x.cause(input, dialled, route)
+		e.Cause, e.Why = route.Cause, x.why(input, dialled, route.Cause)
 	}
 	e.Notes = append(x.notes(dialled, client, view), x.problemsOf(input.Service.Name)...)
 	return e, nil
 }
 
-func (x *explainer) cause(input plan.Input, dialled *plan.Frontend, route plan.Route) (Cause, string) {
-	switch {
-	case route.OutsideRanges:
-		return SourceRanges, fmt.Sprintf("%v is not in the Service's loadBalancerSourceRanges, %v.", x.client.Source, dialled.SourceRanges)
-	case route.Fate == plan.Dropped && dialled.Kind == plan.ClusterIP:
-		return LocalPolicy, "internalTrafficPolicy is Local, and this node has no endpoint that can serve."
-	case route.Fate == plan.Dropped:
-		return LocalPolicy, "externalTrafficPolicy is Local, and this node has no endpoint that can serve. The load balancer should try another node."
-	case dialled.Kind == plan.InsideView:
-		return ClosedPort, "This port is an inside view of the Service, which is closed to direct use."
-	case len(dialled.Endpoints) == 0:
-		return NoEndpoints, fmt.Sprintf("The Service has no endpoints in %v. Check that its selector matches some pods: kubectl get endpointslices -n %s -l kubernetes.io/service-name=%s",
+// why puts a route's cause into words.
+func (x *explainer) why(input plan.Input, dialled *plan.Frontend, cause plan.Cause) string {
+	switch cause {
+	case plan.SourceRanges:
+		return fmt.Sprintf("%v is not in the Service's loadBalancerSourceRanges, %v.", x.client.Source, dialled.SourceRanges)
+	case plan.LocalPolicy:
+		if dialled.Kind == plan.ClusterIP {
+			return "internalTrafficPolicy is Local, and this node has no endpoint that can serve."
+		}
+		return "externalTrafficPolicy is Local, and this node has no endpoint that can serve. The load balancer should try another node."
+	case plan.ClosedPort:
+		return "This port is an inside view of the Service, which is closed to direct use."
+	case plan.NoEndpoints:
+		return fmt.Sprintf("The Service has no endpoints in %v. Check that its selector matches some pods: kubectl get endpointslices -n %s -l kubernetes.io/service-name=%s",
 			x.family, input.Service.Name.Namespace, input.Service.Name.Name)
-	case slices.ContainsFunc(dialled.Endpoints, func(e plan.Endpoint) bool { return e.Excluded != plan.PortMismatch }):
-		return NoUsable, "None of the Service's endpoints is ready. Check the pods' readiness probes."
+	case plan.NoUsableEndpoints:
+		return "None of the Service's endpoints is ready. Check the pods' readiness probes."
 	}
 	var offered []tracker.Port
 	for _, slice := range input.Slices {
 		offered = append(offered, slice.Ports...)
 	}
-	return PortMismatch, fmt.Sprintf("No EndpointSlice has a %s port named %+q, as the Service's is. Their ports are %s. Make the names and protocols agree, or give the pods the targetPort.",
+	return fmt.Sprintf("No EndpointSlice has a %s port named %+q, as the Service's is. Their ports are %s. Make the names and protocols agree, or give the pods the targetPort.",
 		protocolName(dialled.Protocol), dialled.PortName, portsOf(offered))
 }
 

@@ -1,6 +1,6 @@
 // Package inspect answers an operator's questions in terms of Services and pods.
 // It plans again from the tracker, and reads the kernel on sockets of its own,
-// so it never writes, and never waits for the sync loop or makes it wait.
+// so it never writes, and neither it nor the sync loop waits for the other's kernel calls.
 package inspect
 
 import (
@@ -43,6 +43,8 @@ type Daemon struct {
 	// Listed reports whether the first lists are whole, and Trouble why the API server is not followed.
 	Listed  func() bool
 	Trouble func() error
+	// AwaitChanges returns once the changes that are on their way have had the time to be written.
+	AwaitChanges func()
 }
 
 // nodes returns the facts that plans share, for each family that is served.
@@ -71,15 +73,15 @@ func (in *Inspector) usage(f model.Frontend) (usage ipvs.Usage, found bool, err 
 	return usage, found, err
 }
 
-// awaitsLists refuses to answer from a part of the cluster.
-func (in *Inspector) awaitsLists() error {
+// requireListed refuses to answer from a part of the cluster.
+func (in *Inspector) requireListed() error {
 	if in.Daemon != nil && !in.Daemon.Listed() {
 		return errors.New(`the proxy has not yet listed the cluster: see "ipvs-proxy status"`)
 	}
 	return nil
 }
 
-func (in *Inspector) lookUp(name model.ServiceName) error {
+func (in *Inspector) requireServed(name model.ServiceName) error {
 	switch service, _ := in.Tracker.Lookup(name); {
 	case service == nil:
 		return fmt.Errorf("no Service %+q is served here: check its namespace and name; headless and ExternalName Services have no proxy", name.String())

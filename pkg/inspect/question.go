@@ -41,7 +41,7 @@ func ParseQuestion(target, namespace, from string) (q Question, err error) {
 		return Question{}, fmt.Errorf("%+q is not a frontend: write it like 10.96.0.10:53/udp or [fd00::a]:443, or give NAMESPACE/NAME", target)
 	}
 	q.Frontend = model.Frontend{Addr: to.Addr().Unmap().WithZone(""), Port: to.Port()}
-	for _, known := range []model.Protocol{model.TCP, model.UDP, model.SCTP} {
+	for _, known := range model.Protocols() {
 		if strings.EqualFold(cmp.Or(protocol, "tcp"), known.String()) {
 			q.Frontend.Protocol = known
 		}

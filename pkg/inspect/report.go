@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
 )
 
@@ -48,9 +50,9 @@ type Family struct {
 
 // Problem is a part of a Service that is not served. Its reason is that of its Event.
 type Problem struct {
-	Service string `json:"service"`
-	Reason  string `json:"reason"`
-	Message string `json:"message"`
+	Service string      `json:"service"`
+	Reason  plan.Reason `json:"reason"`
+	Message string      `json:"message"`
 }
 
 // Service is what a node has, or would have, for one Service.
@@ -81,10 +83,10 @@ type Frontend struct {
 
 // Balancing says how an endpoint is picked.
 type Balancing struct {
-	Scheduler       string `json:"scheduler,omitempty"`
-	HashPort        bool   `json:"hashPort,omitempty"`
-	AffinitySeconds uint32 `json:"affinitySeconds,omitempty"`
-	MaxConnections  uint32 `json:"maxConnections,omitempty"`
+	Scheduler       model.Scheduler `json:"scheduler,omitempty"`
+	HashPort        bool            `json:"hashPort,omitempty"`
+	AffinitySeconds uint32          `json:"affinitySeconds,omitempty"`
+	MaxConnections  uint32          `json:"maxConnections,omitempty"`
 }
 
 // Endpoint is one endpoint of a frontend.
@@ -143,8 +145,8 @@ type Explanation struct {
 	Client plan.Class `json:"client"`
 	Fate   plan.Fate  `json:"fate"`
 	// Cause and Why say, in a word and in a sentence, why it is not served.
-	Cause Cause  `json:"cause,omitempty"`
-	Why   string `json:"why,omitempty"`
+	Cause plan.Cause `json:"cause,omitempty"`
+	Why   string     `json:"why,omitempty"`
 	// DivertedTo is the inside view that picks the endpoint.
 	DivertedTo netip.AddrPort `json:"divertedTo,omitzero"`
 	Balancing
@@ -153,27 +155,11 @@ type Explanation struct {
 	Notes     []string   `json:"notes,omitempty"`
 }
 
-// Cause is why a connection is not served.
-type Cause string
-
-// The causes.
-const (
-	NoEndpoints     Cause = "NoEndpoints"
-	NoUsable        Cause = "NoUsableEndpoints"
-	PortMismatch    Cause = "PortMismatch"
-	SourceRanges    Cause = "SourceRanges"
-	LocalPolicy     Cause = "LocalPolicy"
-	ClosedPort      Cause = "ClosedPort"
-	NodePortAddress Cause = "NodePortAddress"
-	NoService       Cause = "NoService"
-)
-
 // Difference is a kernel object that is not as wanted.
 type Difference struct {
-	Family string `json:"family"`
-	Kind   string `json:"kind"`
-	// State is missing, unwanted, altered or foreign.
-	State   string `json:"state"`
-	Service string `json:"service,omitempty"`
-	Object  string `json:"object"`
+	Family  string          `json:"family"`
+	Kind    model.Kind      `json:"kind"`
+	State   dataplane.State `json:"state"`
+	Service string          `json:"service,omitempty"`
+	Object  string          `json:"object"`
 }

@@ -12,7 +12,7 @@ import (
 
 // Services describes the Services that a filter selects. Its empty fields select all.
 func (in *Inspector) Services(filter model.ServiceName) ([]Service, error) {
-	if err := in.awaitsLists(); err != nil {
+	if err := in.requireListed(); err != nil {
 		return nil, err
 	}
 	names := []model.ServiceName{filter}
@@ -23,7 +23,7 @@ func (in *Inspector) Services(filter model.ServiceName) ([]Service, error) {
 				names = append(names, s.Name)
 			}
 		}
-	} else if err := in.lookUp(filter); err != nil {
+	} else if err := in.requireServed(filter); err != nil {
 		return nil, err
 	}
 	nodes, services := in.nodes(), make([]Service, len(names))
@@ -83,7 +83,8 @@ func (f *Frontend) count(reals []ipvs.RealUsage) {
 			f.Endpoints = append(f.Endpoints, Endpoint{Address: rs.Addr, State: Excluded, Reason: removed, Why: exclusions[removed]})
 		}
 		e := &f.Endpoints[i]
-		if e.Connections = (&Connections{rs.Active, rs.Inactive}); e.State == Excluded {
+		e.Connections = (&Connections{rs.Active, rs.Inactive})
+		if e.State == Excluded {
 			e.State, e.Weight = Draining, rs.Weight
 		}
 	}

@@ -12,6 +12,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
+// maxRealsWithSeries keeps one tenant's Service from swelling every node's scrape.
+const maxRealsWithSeries = 10_000
+
 // Traffic yields, on each pass, what IPVS has counted for the selected Services.
 func (in *Inspector) Traffic(selected config.ServiceMetrics) iter.Seq2[metrics.FrontendTraffic, error] {
 	return func(yield func(metrics.FrontendTraffic, error) bool) {
@@ -21,10 +24,12 @@ func (in *Inspector) Traffic(selected config.ServiceMetrics) iter.Seq2[metrics.F
 				continue
 			}
 			for _, family := range in.Families {
-				for _, f := range nodes[family].Describe(in.input(s.Name, family)).Frontends {
+				frontends := nodes[family].Describe(in.input(s.Name, family)).Frontends
+				perEndpoint := selected.PerEndpoint && countRealServers(frontends) <= maxRealsWithSeries
+				for _, f := range frontends {
 					usage, found, err := in.usage(f.Frontend)
 					traffic := metrics.FrontendTraffic{Traffic: usage.Traffic, Service: s.Name, Frontend: f.Frontend, Type: string(f.Kind)}
-					if selected.PerEndpoint {
+					if perEndpoint {
 						traffic.Endpoints = endpointTraffic(f.Endpoints, usage.Reals)
 					}
 					if (found || err != nil) && !yield(traffic, err) {
@@ -40,8 +45,14 @@ func (in *Inspector) isSelected(s *tracker.Service, selected config.ServiceMetri
 	if len(selected.Namespaces) > 0 && !slices.Contains(selected.Namespaces, s.Name.Namespace) {
 		return false
 	}
-	choice := in.Settings.WantsMetrics(s)
-	return choice == plan.Yes || choice == plan.Unset && !selected.OptIn
+	return in.Settings.WantsMetrics(s, selected.OptIn)
+}
+
+func countRealServers(frontends []plan.Frontend) (count int) {
+	for i := range frontends {
+		count += len(frontends[i].RealServers)
+	}
+	return count
 }
 
 func endpointTraffic(endpoints []plan.Endpoint, reals []ipvs.RealUsage) (all []metrics.EndpointTraffic) {

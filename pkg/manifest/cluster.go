@@ -57,7 +57,8 @@ func (o *Objects) Cluster(nodeName string) (cluster *tracker.Tracker, notes []st
 		node.Zone = o.zoneOf(nodeName)
 	}
 	if node.IPs == [2]netip.Addr{} {
-		if node.IPs = standInNodeIPs; hasNodePorts {
+		node.IPs = standInNodeIPs
+		if hasNodePorts {
 			notes = append(notes, fmt.Sprintf("The files have no Node %+q with an address, so its addresses were made up", nodeName))
 		}
 	}

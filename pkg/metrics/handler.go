@@ -41,14 +41,17 @@ type Options struct {
 func Handler(o Options) http.Handler {
 	started := legacyregistry.GetProcessStart()
 	gatherers := prometheus.Gatherers{legacyregistry.DefaultGatherer, current.registry}
+	options := promhttp.HandlerOpts{ProcessStartTime: started}
 	if o.Traffic != nil {
+		// Scrapes take turns at the kernel, and those that were given up must not pile up.
+		options.MaxRequestsInFlight = 4
 		traffic := prometheus.NewRegistry()
 		traffic.MustRegister(newTrafficCollector(o.Traffic))
 		gatherers = append(gatherers, traffic)
 	}
 
 	mux := http.NewServeMux()
-	mux.Handle("/metrics", promhttp.HandlerFor(gatherers, promhttp.HandlerOpts{ProcessStartTime: started}))
+	mux.Handle("/metrics", promhttp.HandlerFor(gatherers, options))
 	slis.SLIMetrics{}.Install(mux)
 	mux.Handle("/healthz", fixedText("ok"))
 	mux.Handle("/healthz/ping", fixedText("ok"))

@@ -13,9 +13,6 @@ import (
 // current is replaced only by tests.
 var current = newSeries()
 
-// kinds are the values of the "kind" label.
-var kinds = []string{"virtual_server", "real_server", "set", "rules", "address", "route", "sysctl"}
-
 // Init creates the series of the families that run, so that rate() sees their
 // first increase. The time of the latest sync stays absent until there is one.
 func Init(families []model.Family) {
@@ -30,9 +27,9 @@ func Init(families []model.Family) {
 		current.conntrackDuration.WithLabelValues(label)
 		current.conntrackDeleted.WithLabelValues(label)
 		current.restoreFailures.WithLabelValues(label)
-		for _, kind := range kinds {
-			current.writes.WithLabelValues(label, kind)
-			current.repairs.WithLabelValues(label, kind)
+		for _, kind := range model.Kinds() {
+			current.writes.WithLabelValues(label, string(kind))
+			current.repairs.WithLabelValues(label, string(kind))
 		}
 		Queued(family) // The first sync is due.
 		SetNoLocalEndpoints(family, 0, 0)
@@ -88,16 +85,12 @@ func ConntrackCleaned(family model.Family, deleted int, took time.Duration) {
 	current.conntrackDuration.WithLabelValues(family.String()).Observe(took.Seconds())
 }
 
-// Wrote counts a write to the kernel. The kind is one of virtual_server,
-// real_server, set, rules, address, route and sysctl.
-func Wrote(family model.Family, kind string) {
-	current.writes.WithLabelValues(family.String(), kind).Inc()
-}
-
-// Repaired counts a kernel object that another program changed and the proxy
-// restored. The kinds are those of [Wrote].
-func Repaired(family model.Family, kind string) {
-	current.repairs.WithLabelValues(family.String(), kind).Inc()
+// Wrote counts a write to the kernel. A repair restores what another program has changed.
+func Wrote(family model.Family, kind model.Kind, repair bool) {
+	current.writes.WithLabelValues(family.String(), string(kind)).Inc()
+	if repair {
+		current.repairs.WithLabelValues(family.String(), string(kind)).Inc()
+	}
 }
 
 // SetState records the number of virtual servers, of draining real servers

@@ -90,3 +90,11 @@ func (n ServiceName) String() string { return n.Namespace + "/" + n.Name }
 func (n ServiceName) Compare(other ServiceName) int {
 	return cmp.Or(cmp.Compare(n.Namespace, other.Namespace), cmp.Compare(n.Name, other.Name))
 }
+
+// FrontendAt returns the frontend of a protocol at an address and port.
+func FrontendAt(addr netip.AddrPort, protocol Protocol) Frontend {
+	return Frontend{Addr: addr.Addr(), Port: addr.Port(), Protocol: protocol}
+}
+
+// Protocols returns all that a Service can have.
+func Protocols() []Protocol { return []Protocol{TCP, UDP, SCTP} }

@@ -1,6 +1,9 @@
 package model
 
-import "net/netip"
+import (
+	"net/netip"
+	"time"
+)
 
 // Binding says which Service addresses are put on the dummy interface.
 type Binding uint8
@@ -30,4 +33,22 @@ type NodePortAddresses struct {
 	CIDRs []netip.Prefix
 	// The keywords "primary", "localhost" and "all".
 	Primary, Localhost, All bool
+}
+
+// HealthCheck is a Service's healthCheckNodePort in one family.
+type HealthCheck struct {
+	// Port is 0 for a Service that has none.
+	Port uint16
+	// LocalEndpoints counts the distinct addresses of ready endpoints on this node.
+	LocalEndpoints int
+	// Addresses are where to listen; those of the other family are ignored.
+	// Nil means the family's wildcard, and an empty list means nowhere.
+	Addresses []netip.Addr
+}
+
+// Conntrack is the configuration of connection tracking. Zero leaves a setting as it is.
+type Conntrack struct {
+	MaxPerCore, Min                              int
+	TCPEstablished, TCPCloseWait, UDP, UDPStream time.Duration
+	TCPBeLiberal                                 bool
 }

@@ -102,7 +102,9 @@ const (
 
 // Balancing says how a virtual server picks a real server.
 type Balancing struct {
-	Scheduler string
+	Scheduler Scheduler
+	// WhileDraining, unless it is empty, stands in for Scheduler while real servers drain.
+	WhileDraining Scheduler
 	// MaxConnections caps each real server. Zero is no cap.
 	MaxConnections uint32
 	// AffinitySeconds pins a client to its real server. Zero is off.
@@ -128,9 +130,4 @@ type NodeRules struct {
 	MasqueradeBit, SteeringBit uint8
 	// NodeIP, if valid, is the source of the node's packets to Routed addresses.
 	NodeIP netip.Addr
-}
-
-// Schedulers returns the names of the schedulers that Linux ships.
-func Schedulers() []string {
-	return []string{"rr", "wrr", "lc", "wlc", "sed", "nq", "sh", "dh", "mh", "fo", "ovf", "lblc", "lblcr", "twos"}
 }

@@ -14,13 +14,13 @@ import (
 
 // tuning is what a Service's annotations ask for. The zero value asks for nothing.
 type tuning struct {
-	scheduler      string
+	scheduler      model.Scheduler
 	hashPort       bool
 	weights        *weights
 	slowStart      time.Duration
 	preferLocal    preference
 	maxConnections uint32
-	metrics        Choice
+	metrics        choice
 }
 
 // preference says which clients are given this node's endpoints first.
@@ -32,14 +32,13 @@ const (
 	preferForOutside
 )
 
-// Choice is a yes or no that a Service may leave open.
-type Choice uint8
+// choice is a yes or no that a Service may leave open.
+type choice uint8
 
-// The choices.
 const (
-	Unset Choice = iota
-	Yes
-	No
+	unset choice = iota
+	yes
+	no
 )
 
 const (
@@ -63,14 +62,15 @@ type annotation struct {
 
 var annotations = []annotation{
 	{schedulerKey, func(t *tuning, value string) error {
-		if !slices.Contains(model.Schedulers(), value) {
-			return errors.New("use one of " + strings.Join(model.Schedulers(), ", "))
+		if !slices.Contains(model.Schedulers(), model.Scheduler(value)) {
+			return errors.New("use one of " + model.JoinSchedulers(model.Schedulers()))
 		}
-		t.scheduler = value
+		t.scheduler = model.Scheduler(value)
 		return nil
 	}},
 	{schedulerFlagsKey, func(t *tuning, value string) error {
-		if t.hashPort = value == "hash-port"; !t.hashPort {
+		t.hashPort = value == "hash-port"
+		if !t.hashPort {
 			return errors.New("use hash-port")
 		}
 		return nil
@@ -88,7 +88,8 @@ var annotations = []annotation{
 		return nil
 	}},
 	{preferLocalKey, func(t *tuning, value string) error {
-		if t.preferLocal = map[string]preference{"all": preferForAll, "external": preferForOutside}[value]; t.preferLocal == preferForNobody {
+		t.preferLocal = map[string]preference{"all": preferForAll, "external": preferForOutside}[value]
+		if t.preferLocal == preferForNobody {
 			return errors.New("use all or external")
 		}
 		return nil
@@ -102,7 +103,8 @@ var annotations = []annotation{
 		return nil
 	}},
 	{metricsKey, func(t *tuning, value string) error {
-		if t.metrics = map[string]Choice{"true": Yes, "false": No}[value]; t.metrics == Unset {
+		t.metrics = map[string]choice{"true": yes, "false": no}[value]
+		if t.metrics == unset {
 			return errors.New("use true or false")
 		}
 		return nil
@@ -155,8 +157,8 @@ func (s *Settings) tuningOf(service *tracker.Service) (t tuning, mistakes []stri
 	return readAnnotations(*service.Annotations)
 }
 
-// WantsMetrics returns what a Service's annotation says about metrics of its own.
-func (s *Settings) WantsMetrics(service *tracker.Service) Choice {
+// WantsMetrics reports whether a Service is to have metrics of its own. With optIn, it must ask for them.
+func (s *Settings) WantsMetrics(service *tracker.Service, optIn bool) bool {
 	t, _ := s.tuningOf(service)
-	return t.metrics
+	return t.metrics == yes || t.metrics == unset && !optIn
 }

@@ -4,71 +4,106 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"slices"
-	"strings"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 const (
 	// spillScheduler picks the least (connections+1)/weight, and passes over a
 	// real server at its cap. So one that is heavy enough is always filled first.
-	spillScheduler = "sed"
+	spillScheduler model.Scheduler = "sed"
 	// spillFactor makes this node's endpoints heavy enough, within the kernel's 31 bits.
 	spillFactor = 2 * maxMaxConnections
+	// maxTunedFrontends bounds what annotations can cost. The kernel takes 10 ms or
+	// more to change a virtual server's scheduler, and mh takes 32 KiB for each.
+	maxTunedFrontends = 256
 )
 
-// weightedForms are the schedulers that take all weights for equal, and their twins that do not.
-var weightedForms = map[string]string{"rr": "wrr", "lc": "wlc"}
-
 // chooseBalancing reads the annotations, and drops each wish that cannot be met.
-func (p *planner) chooseBalancing() {
-	var mistakes []string
-	p.tuning, mistakes = p.settings.tuningOf(p.service)
-	for _, mistake := range mistakes {
-		p.report(InvalidAnnotation, mistake)
-	}
+func (p *planner) chooseBalancing(endpointSlices []*tracker.Slice) {
+	p.readTuning()
 	t := &p.tuning
-	if t.scheduler != "" && !p.kernelHas(t.scheduler) {
+	if t.scheduler != "" && !p.requireScheduler(t.scheduler) {
 		t.scheduler = ""
 	}
-	scheduler := cmp.Or(t.scheduler, p.settings.Scheduler)
-	t.hashPort = t.hashPort && p.suits(schedulerFlagsKey, scheduler, "sh", "mh")
-	if t.weights != nil && !p.suits(weightsKey, scheduler, slices.DeleteFunc(model.Schedulers(), func(name string) bool { return name == "dh" })...) {
+	scheduler := p.fitToEndpoints(cmp.Or(t.scheduler, p.settings.Scheduler), endpointSlices)
+	t.hashPort = t.hashPort && p.requireSuitable(schedulerFlagsKey, scheduler, hashes)
+	if t.weights != nil && !p.requireSuitable(weightsKey, scheduler, takesWeights) {
 		t.weights = nil
 	}
-	// The others know no shares, or under sh would run out of slots.
-	if t.slowStart > 0 && !p.suits(slowStartKey, scheduler, "rr", "wrr", "lc", "wlc", "sed", "nq", "mh", "lblc", "lblcr", "twos") {
+	if t.slowStart > 0 && !p.requireSuitable(slowStartKey, scheduler, takesRamps) {
 		t.slowStart = 0
 	}
-	if weighted := weightedForms[scheduler]; weighted != "" && (t.weights != nil || t.slowStart > 0) && p.kernelHas(weighted) {
-		scheduler = weighted
+	if t.weights != nil || t.slowStart > 0 {
+		weighted := cmp.Or(schedulers[scheduler].weighted, scheduler)
+		if weighted == "wrr" && t.maxConnections > 0 {
+			// Once all are full, wrr walks them again for each unit of weight, for every packet.
+			weighted = "wlc"
+		}
+		if weighted != scheduler && p.requireScheduler(weighted) {
+			scheduler = weighted
+		}
 	}
 	p.balancing = model.Balancing{
-		Scheduler: scheduler, AffinitySeconds: p.service.AffinitySeconds, MaxConnections: t.maxConnections,
-		Fallback: isHashing(scheduler),
+		Scheduler: scheduler, WhileDraining: schedulers[scheduler].whileDraining,
+		AffinitySeconds: p.service.AffinitySeconds, MaxConnections: t.maxConnections,
+		Fallback: schedulers[scheduler].hashes,
 		// A cluster-wide mh hashes the port, as under kube-proxy.
 		HashPort: t.hashPort || scheduler == "mh" && t.scheduler == "",
 	}
 }
 
-func isHashing(scheduler string) bool { return scheduler == "sh" || scheduler == "mh" }
+func (p *planner) readTuning() {
+	wished, mistakes := p.settings.tuningOf(p.service)
+	for _, mistake := range mistakes {
+		p.report(InvalidAnnotation, mistake)
+	}
+	// A NodePort counts once, so that all nodes decide alike.
+	frontends := 0
+	for _, port := range p.service.Ports {
+		frontends += 1 + len(p.external) + oneIf(port.NodePort != 0)
+	}
+	if frontends > maxTunedFrontends && wished != (tuning{metrics: wished.metrics}) {
+		p.report(InvalidAnnotation, fmt.Sprintf("The balancing annotations are ignored, because the Service has more than %d frontends: split it", maxTunedFrontends))
+		return
+	}
+	p.tuning = wished
+}
 
-// kernelHas reports a scheduler that is missing.
-func (p *planner) kernelHas(scheduler string) bool {
+// fitToEndpoints replaces a scheduler that cannot hold so many.
+func (p *planner) fitToEndpoints(scheduler model.Scheduler, endpointSlices []*tracker.Slice) model.Scheduler {
+	limit, count := schedulers[scheduler].maxEndpoints, 0
+	if limit == 0 {
+		return scheduler
+	}
+	for range p.endpointsOf(endpointSlices) {
+		count++
+	}
+	if count <= limit {
+		return scheduler
+	}
+	const replacement = "rr"
+	p.report(LimitExceeded, fmt.Sprintf("The scheduler %q cannot hold more than %d endpoints, so %q is used: split the Service, or choose another", scheduler, limit, replacement))
+	return replacement
+}
+
+// requireScheduler returns false, and reports a Problem, if the kernel lacks a scheduler.
+func (p *planner) requireScheduler(scheduler model.Scheduler) bool {
 	if p.settings.HasScheduler == nil || p.settings.HasScheduler(scheduler) {
 		return true
 	}
-	p.report(InvalidAnnotation, fmt.Sprintf("The annotations need the scheduler %q, which a node's kernel lacks: install the module ip_vs_%[1]s and restart the proxy, or choose another", scheduler))
+	p.report(InvalidAnnotation, fmt.Sprintf("The annotations need the scheduler %q, which a node's kernel lacks: install the module %s and restart the proxy, or choose another",
+		scheduler, scheduler.Module()))
 	return false
 }
 
-// suits reports an annotation that does nothing under the scheduler.
-func (p *planner) suits(key, scheduler string, suitable ...string) bool {
-	if slices.Contains(suitable, scheduler) {
+// requireSuitable returns false, and reports a Problem, if an annotation would do nothing under a scheduler.
+func (p *planner) requireSuitable(key string, scheduler model.Scheduler, suitable func(traits) bool) bool {
+	if suitable(schedulers[scheduler]) {
 		return true
 	}
-	p.report(InvalidAnnotation, fmt.Sprintf("The annotation %s is ignored under the scheduler %q: set %s to one of %s", key, scheduler, schedulerKey, strings.Join(suitable, ", ")))
+	p.report(InvalidAnnotation, fmt.Sprintf("The annotation %s is ignored under the scheduler %q: set %s to one of %s", key, scheduler, schedulerKey, schedulersThat(suitable)))
 	return false
 }
 
@@ -77,22 +112,23 @@ func (p *planner) spills() bool {
 	if p.tuning.maxConnections == 0 {
 		return false
 	}
-	if named := p.tuning.scheduler; named != "" && !slices.Contains([]string{"lc", "wlc", spillScheduler}, named) {
-		p.report(InvalidAnnotation, fmt.Sprintf("Under the scheduler %q, connections past %s are refused and do not spill over to other nodes: remove %s, or set it to lc, wlc or %s",
-			named, maxConnectionsKey, schedulerKey, spillScheduler))
+	if named := p.tuning.scheduler; named != "" && !canSpill(schedulers[named]) {
+		p.report(InvalidAnnotation, fmt.Sprintf("Under the scheduler %q, connections past %s are refused and do not spill over to other nodes: remove %s, or set it to one of %s",
+			named, maxConnectionsKey, schedulerKey, schedulersThat(canSpill)))
 		return false
 	}
-	return p.kernelHas(spillScheduler)
+	return p.requireScheduler(spillScheduler)
 }
 
 // realServers puts endpoints in the order of writing. Under a hashing scheduler
 // the nodes must agree on it, and under the others they should not.
-func (p *planner) realServers(endpoints []candidate, scheduler string, localFirst bool) []model.RealServer {
+func (p *planner) realServers(v *view) []model.RealServer {
+	endpoints, scheduler := v.chosen, schedulers[v.balancing.Scheduler]
 	if len(endpoints) == 0 {
 		return nil
 	}
 	first := int(p.rotation % uint32(len(endpoints)))
-	if isHashing(scheduler) {
+	if scheduler.hashes {
 		first = 0
 	}
 	reals := make([]model.RealServer, len(endpoints))
@@ -101,13 +137,26 @@ func (p *planner) realServers(endpoints []candidate, scheduler string, localFirs
 		// A weight of 0 gets here only if all are 0.
 		weight := uint32(max(c.weight, 1)) * p.Ramps.share(c.Endpoint)
 		switch {
-		case localFirst && p.isLocal(c):
+		case v.localFirst && p.isLocal(c):
 			weight *= spillFactor
-		case scheduler == "ovf":
-			// It takes the weight for a limit on connections, and refuses those past it.
+		case scheduler.weightIsLimit:
 			weight += math.MaxUint16 - 1
 		}
 		reals[i] = model.RealServer{Addr: c.addrPort(), Weight: weight, Hairpin: p.mayBeLocal(c)}
 	}
+	if scheduler.slots > 0 && p.tuning.weights != nil {
+		shareSlots(reals, scheduler.slots)
+	}
 	return reals
+}
+
+// shareSlots scales weights so that each real server has a slot, and the rest are shared in proportion.
+func shareSlots(reals []model.RealServer, slots uint32) {
+	spare, total := slots-min(slots, uint32(len(reals))), uint32(0)
+	for _, rs := range reals {
+		total += rs.Weight
+	}
+	for i := range reals {
+		reals[i].Weight = 1 + reals[i].Weight*spare/total
+	}
 }

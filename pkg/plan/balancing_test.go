@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
@@ -28,10 +29,12 @@ func annotated(pairs ...string) edit {
 	}
 }
 
-func clusterWide(scheduler string) edit { return func(s *scene) { s.settings.Scheduler = scheduler } }
+func clusterWide(scheduler model.Scheduler) edit {
+	return func(s *scene) { s.settings.Scheduler = scheduler }
+}
 
-func lacking(scheduler string) edit {
-	return func(s *scene) { s.settings.HasScheduler = func(name string) bool { return name != scheduler } }
+func lacking(scheduler model.Scheduler) edit {
+	return func(s *scene) { s.settings.HasScheduler = func(name model.Scheduler) bool { return name != scheduler } }
 }
 
 // weighed describes the ClusterIP's virtual server as SCHEDULER [FLAGS] ENDPOINT=WEIGHT...
@@ -42,7 +45,7 @@ func weighed(p Plan) string {
 		reals = append(reals, fmt.Sprintf("%d=%d", r.Addr.Addr().As4()[3], r.Weight))
 	}
 	slices.Sort(reals)
-	words := []string{vs.Balancing.Scheduler}
+	words := []string{string(vs.Balancing.Scheduler)}
 	if vs.Balancing.HashPort {
 		words = append(words, "port")
 	}
@@ -89,6 +92,10 @@ func TestBalancing(t *testing.T) {
 		"too long":                {[]edit{annotated("weights=default=2" + strings.Repeat(" ", 200_000))}, "rr 1=1 2=1 3=1", "at most 4096 bytes"},
 		"dh has no weights":       {[]edit{annotated("weights=default=2", "scheduler=dh")}, "dh 1=1 2=1 3=1", `ignored under the scheduler "dh"`},
 		"ovf is given an order":   {[]edit{annotated("weights=node:here=2", "scheduler=ovf")}, "ovf 1=65536 2=65535 3=65535", ""},
+		"sh shares its slots":     {[]edit{annotated("weights=node:here=200,default=100", "scheduler=sh")}, "sh 1=127 2=64 3=64", ""},
+		"wrr would spin at a cap": {[]edit{annotated("weights=default=2", "max-connections=9")}, "wlc max=9 1=2 2=2 3=2", ""},
+		"too many frontends":      {[]edit{annotated("scheduler=mh"), manyPorts(257)}, "rr 1=1 2=1 3=1", "more than 256 frontends"},
+		"but for its metrics":     {[]edit{annotated("metrics=true"), manyPorts(257)}, "rr 1=1 2=1 3=1", ""},
 		"slow start":              {[]edit{annotated("slow-start=1M 30S", "weights=node:here=3")}, "wrr 1=30 2=10 3=10", ""},
 		"slow start needs a unit": {[]edit{annotated("slow-start=30")}, "rr 1=1 2=1 3=1", "such as 30s"},
 		"sh has too few slots":    {[]edit{annotated("slow-start=1m", "scheduler=sh")}, "sh 1=1 2=1 3=1", "slow-start is ignored"},
@@ -111,6 +118,66 @@ func TestBalancing(t *testing.T) {
 				t.Errorf("got problems %q, want %q", p.Problems, tc.problem)
 			}
 		})
+	}
+}
+
+// manyPorts gives the Service so many ports, which all match the slices' one.
+func manyPorts(count int32) edit {
+	return func(s *scene) {
+		for port := range count - 1 {
+			s.service.Spec.Ports = append(s.service.Spec.Ports, corev1.ServicePort{Port: 1000 + port})
+		}
+	}
+}
+
+// manyPods adds a slice with so many endpoints, each with the same words.
+func manyPods(count int, words string) edit {
+	return func(s *scene) {
+		pods(slices.Repeat([]string{"1 " + words}, count)...)(s)
+		for i, e := range s.slices[len(s.slices)-1].Endpoints {
+			e.Addresses[0] = fmt.Sprintf("10.245.%d.%d", i/250, 1+i%250)
+		}
+	}
+}
+
+func TestMaglevGivesWayBeforeItsTableIsFull(t *testing.T) {
+	for count, want := range map[int]model.Scheduler{3000: "mh", 3001: "rr"} {
+		for _, chosen := range []edit{annotated("scheduler=mh"), clusterWide("mh")} {
+			p := planFor(chosen, manyPods(count, ""))
+			if vs := p.Wanted.VirtualServers[0]; vs.Balancing.Scheduler != want || len(vs.RealServers) != count || (len(p.Problems) == 0) != (want == "mh") {
+				t.Errorf("%d endpoints: got %s with %d, and the problems %q", count, vs.Balancing.Scheduler, len(vs.RealServers), p.Problems)
+			}
+		}
+	}
+}
+
+func TestEndpointsThatDoNotServeAreBoundedToo(t *testing.T) {
+	p := planFor(manyPorts(10_000), manyPods(2000, "unready"))
+	if got := len(p.Wanted.VirtualServers); got != 501 || len(p.Problems) != 1 || p.Problems[0].Reason != LimitExceeded {
+		t.Errorf("got %d virtual servers, and the problems %q", got, p.Problems)
+	}
+}
+
+func TestDescriptionsAreBounded(t *testing.T) {
+	misnamed := func(s *scene) { s.slices[0].Ports[0].Name = new("other") }
+	var frontends []Frontend
+	inScene(func(n *Node, in Input) { frontends = n.Describe(in).Frontends }, manyPorts(10_000), manyPods(1000, ""), misnamed)
+	listed := 0
+	for _, f := range frontends {
+		listed += len(f.Endpoints)
+	}
+	if first, last := frontends[0], frontends[9999]; listed > 200_000 || len(first.Endpoints) != 1000 || last.causeOfRefusal() != NoMatchingPort {
+		t.Errorf("%d endpoints are listed, %d at the first frontend; the last one's cause is %s", listed, len(first.Endpoints), last.causeOfRefusal())
+	}
+}
+
+func TestHealthCheckLeavesOutWeightZero(t *testing.T) {
+	checked := func(s *scene) { s.service.Spec.HealthCheckNodePort = 32000 }
+	for weights, want := range map[string]int{"node:here=0": 0, "pod:a=0": 1, "default=0": 2} {
+		p := planFor(loadBalancer(), externalLocal, checked, annotated("weights="+weights), pods("1 here pod=a", "2 here", "3"))
+		if p.Health.Port == 0 || p.Health.LocalEndpoints != want {
+			t.Errorf("%s: got %+v, want %d local endpoints", weights, p.Health, want)
+		}
 	}
 }
 

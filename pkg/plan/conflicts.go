@@ -40,11 +40,11 @@ func (p *planner) olderClaimant(f model.Frontend) *tracker.Service {
 		}
 	}
 	for _, s := range p.claims.OnAddress(f.Addr) {
-		if s.External != nil && s.HasPort(f.Port, f.Protocol) && (!p.settings.IgnoreExternalIPs || has(s.External.LoadBalancerIPs, f.Addr)) {
+		if s.External != nil && s.HasPort(f.Port, f.Protocol) && (!p.settings.IgnoreExternalIPs || inSorted(s.External.LoadBalancerIPs, f.Addr)) {
 			consider(s)
 		}
 	}
-	if has(p.nodePortAddresses, f.Addr) {
+	if inSorted(p.nodePortAddresses, f.Addr) {
 		for _, s := range p.claims.OnNodePort(f.Port, f.Protocol) {
 			consider(s)
 		}

@@ -64,6 +64,13 @@ func (d *Description) Find(f model.Frontend) *Frontend {
 	return nil
 }
 
+// roomForLeftOut bounds a description, which could otherwise list every endpoint
+// for every frontend. Past the bound, each frontend still lists a few.
+func (p *planner) roomForLeftOut() int {
+	const inAll, few = 100_000, 10
+	return max(inAll-p.leftOut, few)
+}
+
 func (p *planner) describe(f frontend, port tracker.Port, v view) {
 	described := Frontend{VirtualServer: f.VirtualServer, Kind: f.kind, PortName: port.Name}
 	weights := make(map[netip.AddrPort]uint32, len(v.reals))
@@ -76,7 +83,9 @@ func (p *planner) describe(f frontend, port tracker.Port, v view) {
 			Endpoint: c.Endpoint, Target: c.addrPort(), Weight: weights[c.addrPort()], Ramping: p.Ramps.rising(c.Endpoint), Spare: spills && !p.isLocal(c),
 		})
 	}
-	for _, e := range slices.SortedFunc(slices.Values(v.leftOut), func(a, b excluded) int { return a.addrPort().Compare(b.addrPort()) }) {
+	leftOut := v.leftOut[:min(len(v.leftOut), p.roomForLeftOut())]
+	p.leftOut += len(leftOut)
+	for _, e := range slices.SortedFunc(slices.Values(leftOut), func(a, b excluded) int { return a.addrPort().Compare(b.addrPort()) }) {
 		described.Endpoints = append(described.Endpoints, Endpoint{Endpoint: e.Endpoint, Target: e.addrPort(), Excluded: e.reason})
 	}
 	p.description.Frontends = append(p.description.Frontends, described)

@@ -29,14 +29,15 @@ func (p *planner) candidates(port tracker.Port, endpointSlices []*tracker.Slice)
 			all = slices.Grow(all, len(slice.Endpoints))
 			for i := range slice.Endpoints {
 				e := &slice.Endpoints[i]
-				all = append(all, candidate{e, slice.Ports[at].Port, p.tuning.weights.of(e)})
+				all = append(all, candidate{e, slice.Ports[at].Port, p.weightOf(e)})
 			}
 		case s.withReasons:
-			for i := range slice.Endpoints {
+			for i := range min(len(slice.Endpoints), p.roomForLeftOut()-len(s.leftOut)) {
 				s.leftOut = append(s.leftOut, excluded{candidate{Endpoint: &slice.Endpoints[i]}, PortMismatch})
 			}
 		}
 	}
+	p.considered += len(all)
 	slices.SortFunc(all, func(a, b candidate) int {
 		if order := a.addrPort().Compare(b.addrPort()); order != 0 {
 			return order
@@ -91,7 +92,7 @@ func (n *Node) hintedForZone(c candidate) bool {
 	return c.Hints != nil && n.zone != "" && slices.Contains(c.Hints.Zones, n.zone)
 }
 
-// endpointsOf yields those of the node's family.
+// endpointsOf yields the endpoints of the node's family.
 func (n *Node) endpointsOf(endpointSlices []*tracker.Slice) iter.Seq[*tracker.Endpoint] {
 	return func(yield func(*tracker.Endpoint) bool) {
 		for _, slice := range endpointSlices {

@@ -4,20 +4,16 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 func (p *planner) planExternalAddresses(external *tracker.External) {
-	if len(external.Invalid) > 0 {
-		p.report(InvalidService, "These values cannot be used and are left out: "+strings.Join(external.Invalid, ", "))
-	}
 	// An address that is in both lists is a load-balancer IP, so that its source ranges hold.
 	addrs := slices.Clone(external.LoadBalancerIPs)
 	for _, addr := range external.IPs {
-		if !p.settings.IgnoreExternalIPs && !has(external.LoadBalancerIPs, addr) {
+		if !p.settings.IgnoreExternalIPs && !inSorted(external.LoadBalancerIPs, addr) {
 			addrs = append(addrs, addr)
 		}
 	}
@@ -29,10 +25,11 @@ func (p *planner) planExternalAddresses(external *tracker.External) {
 		}
 		vs := newFrontend(model.Frontend{Addr: addr}, ExternalIP)
 		// The node's own address is local already, and its other ports are the host's.
-		if vs.Steered = !p.holds(addr); vs.Steered && p.settings.Binding == model.BindAll {
+		vs.Steered = !p.holds(addr)
+		if vs.Steered && p.settings.BindingInForce() == model.BindAll {
 			vs.Claim = model.Bound
 		}
-		if has(external.LoadBalancerIPs, addr) {
+		if inSorted(external.LoadBalancerIPs, addr) {
 			vs.kind = LoadBalancerIP
 			vs.Guarded, vs.SourceRanges = p.sourceRanges(external, addr)
 		}
@@ -53,7 +50,7 @@ func (p *planner) sourceRanges(external *tracker.External, loadBalancer netip.Ad
 	}
 	ranges = limited(p, ranges, maxSourceRanges, "source ranges")
 	// The node's packets come from this address wherever it is bound.
-	if contains(ranges, p.ip) && !contains(ranges, loadBalancer) {
+	if inAnyRange(ranges, p.ip) && !inAnyRange(ranges, loadBalancer) {
 		ranges = append(ranges, netip.PrefixFrom(loadBalancer, loadBalancer.BitLen()))
 		slices.SortFunc(ranges, netip.Prefix.Compare)
 	}
@@ -64,7 +61,8 @@ func (p *planner) sourceRanges(external *tracker.External, loadBalancer netip.Ad
 func (p *planner) externalFrontends(port tracker.Port) []frontend {
 	var frontends []frontend
 	for _, vs := range p.external {
-		if vs.Port, vs.Protocol = port.Port, port.Protocol; p.tryFrontend() {
+		vs.Port, vs.Protocol = port.Port, port.Protocol
+		if p.tryFrontend() {
 			frontends = append(frontends, vs)
 		}
 	}

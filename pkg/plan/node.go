@@ -19,14 +19,27 @@ type Settings struct {
 	PodsByNodeCIDR bool
 
 	NodePortAddresses          model.NodePortAddresses
-	Binding                    model.Binding
-	Scheduler                  string
+	Scheduler                  model.Scheduler
 	MasqueradeAll              bool
 	MasqueradeBit, SteeringBit uint8
 	IgnoreExternalIPs          bool
 	IgnoreAnnotations          bool
+
+	Binding model.Binding
+	// BindingGiven says that Binding is the user's choice. Otherwise it yields to
+	// DropsUnheld, which says that a firewall drops packets to addresses that the node does not hold.
+	BindingGiven, DropsUnheld bool
+
 	// HasScheduler says whether the kernel has one of model.Schedulers. Nil means that it has all.
-	HasScheduler func(name string) bool
+	HasScheduler func(model.Scheduler) bool
+}
+
+// BindingInForce returns how addresses are made local.
+func (s *Settings) BindingInForce() model.Binding {
+	if s.DropsUnheld && !s.BindingGiven {
+		return model.BindAll
+	}
+	return s.Binding
 }
 
 // Node is one node in one family, ready to plan Services for.
@@ -65,13 +78,13 @@ func NewNode(settings *Settings, family model.Family, node tracker.Node, address
 
 func (n *Node) selectNodePortAddresses(selection model.NodePortAddresses) {
 	cidrs := slices.DeleteFunc(slices.Clone(selection.CIDRs), func(cidr netip.Prefix) bool { return model.FamilyOf(cidr.Addr()) != n.family })
-	silent := len(cidrs) == 0 && !selection.Primary && !selection.Localhost
-	if selection.All || silent || slices.ContainsFunc(cidrs, isEverything) {
+	selectsNothing := len(cidrs) == 0 && !selection.Primary && !selection.Localhost
+	if selection.All || selectsNothing || slices.ContainsFunc(cidrs, isEverything) {
 		n.nodePortAddresses = n.addresses
 		return
 	}
 	for _, addr := range n.addresses {
-		if selection.Primary && addr == n.ip || contains(cidrs, addr) {
+		if selection.Primary && addr == n.ip || inAnyRange(cidrs, addr) {
 			n.nodePortAddresses = append(n.nodePortAddresses, addr)
 		}
 	}
@@ -80,7 +93,7 @@ func (n *Node) selectNodePortAddresses(selection model.NodePortAddresses) {
 	if n.family == model.IPv4 {
 		loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
-	if selection.Localhost || contains(cidrs, loopback) {
+	if selection.Localhost || inAnyRange(cidrs, loopback) {
 		n.healthAddresses = append(n.healthAddresses, loopback)
 	}
 }
@@ -98,15 +111,14 @@ func (n *Node) Rules() model.NodeRules {
 	return rules
 }
 
-func (n *Node) holds(addr netip.Addr) bool { return has(n.addresses, addr) }
+func (n *Node) holds(addr netip.Addr) bool { return inSorted(n.addresses, addr) }
 
-// has searches addresses that are in order.
-func has(addrs []netip.Addr, addr netip.Addr) bool {
+func inSorted(addrs []netip.Addr, addr netip.Addr) bool {
 	_, found := slices.BinarySearchFunc(addrs, addr, netip.Addr.Compare)
 	return found
 }
 
-func contains(cidrs []netip.Prefix, addr netip.Addr) bool {
+func inAnyRange(cidrs []netip.Prefix, addr netip.Addr) bool {
 	return slices.ContainsFunc(cidrs, func(cidr netip.Prefix) bool { return cidr.Contains(addr) })
 }
 

@@ -38,7 +38,12 @@ func newService(name, clusterIP string, created int64) *corev1.Service {
 	}
 }
 
-func planFor(edits ...edit) Plan {
+func planFor(edits ...edit) (result Plan) {
+	inScene(func(n *Node, in Input) { result = n.Service(in) }, edits...)
+	return result
+}
+
+func inScene(use func(*Node, Input), edits ...edit) {
 	s := &scene{
 		settings: Settings{NodeName: "here", Scheduler: "rr"}, service: newService("web", "10.96.0.1", 100),
 		addresses: []netip.Addr{netip.MustParseAddr("172.16.0.1"), netip.MustParseAddr("192.168.0.1")},
@@ -55,15 +60,13 @@ func planFor(edits ...edit) Plan {
 	for _, slice := range s.slices {
 		cluster.SetSlice(model.ServiceName{Namespace: "ns", Name: slice.Name}, tracker.SliceFrom(slice))
 	}
-	var result Plan
 	cluster.Take(s.family, func(c tracker.Changes) {
 		for _, change := range c.Services {
 			if change.Name.Name == "web" {
-				result = NewNode(&s.settings, s.family, c.Node, c.Addresses).Service(Input{Service: change.Service, Slices: change.Slices, Claims: c.Claims, Ramps: s.ramps, Now: s.now})
+				use(NewNode(&s.settings, s.family, c.Node, c.Addresses), Input{Service: change.Service, Slices: change.Slices, Claims: c.Claims, Ramps: s.ramps, Now: s.now})
 			}
 		}
 	})
-	return result
 }
 
 // pods adds a slice. Each endpoint is "N word...", for address 10.244.0.N on another node unless it says "here" or "nowhere".
@@ -301,7 +304,7 @@ func TestHealthCheckCountsDistinctReadyLocalEndpoints(t *testing.T) {
 }
 
 func TestNodesStartAtDifferentEndpointsUnlessTheyHash(t *testing.T) {
-	for scheduler, want := range map[string]int{"rr": 3, "mh": 1, "sh": 1} {
+	for scheduler, want := range map[model.Scheduler]int{"rr": 3, "mh": 1, "sh": 1} {
 		firsts := map[netip.AddrPort]bool{}
 		for node := range 20 {
 			p := planFor(pods("1", "2", "3"), func(s *scene) { s.settings.Scheduler, s.settings.NodeName = scheduler, fmt.Sprint("node-", node) })
@@ -314,7 +317,7 @@ func TestNodesStartAtDifferentEndpointsUnlessTheyHash(t *testing.T) {
 }
 
 func TestOverflowSchedulerIsNotCappedAtOneConnection(t *testing.T) {
-	for scheduler, want := range map[string]uint32{"rr": 1, "ovf": 65535} {
+	for scheduler, want := range map[model.Scheduler]uint32{"rr": 1, "ovf": 65535} {
 		p := planFor(pods("1"), func(s *scene) { s.settings.Scheduler = scheduler })
 		if got := p.Wanted.VirtualServers[0].RealServers[0].Weight; got != want {
 			t.Errorf("%s: got weight %d, want %d", scheduler, got, want)

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // The limits of one Service in one family. Past one, the first so many are served.
@@ -12,8 +13,9 @@ const (
 	maxExternalAddresses = 1_000
 	maxSourceRanges      = 10_000
 	// These bound the products of the others, and with them how long one Service can hold up the rest.
-	maxFrontends = 20_000
-	maxObjects   = 250_000
+	maxFrontends  = 20_000
+	maxObjects    = 250_000
+	maxConsidered = 1_000_000
 )
 
 // Reason is the machine-readable part of a Problem, as an Event shows it.
@@ -46,6 +48,12 @@ func (p *planner) report(reason Reason, message string) {
 	}
 	if same < maxProblems && !slices.Contains(p.Problems, problem) {
 		p.Problems = append(p.Problems, problem)
+	}
+}
+
+func (p *planner) reportInvalid(values []string) {
+	if len(values) > 0 {
+		p.report(InvalidService, "These values cannot be used and are left out: "+strings.Join(values, ", "))
 	}
 }
 

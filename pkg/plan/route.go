@@ -40,11 +40,26 @@ const (
 	Untouched Fate = "untouched"
 )
 
+// Cause is why a connection is not served. It is a stable word, which commands print as JSON.
+type Cause string
+
+// The causes. The last two are for what is no Service's frontend.
+const (
+	NoEndpoints       Cause = "NoEndpoints"
+	NoUsableEndpoints Cause = "NoUsableEndpoints"
+	NoMatchingPort    Cause = "PortMismatch"
+	SourceRanges      Cause = "SourceRanges"
+	LocalPolicy       Cause = "LocalPolicy"
+	ClosedPort        Cause = "ClosedPort"
+	NodePortAddress   Cause = "NodePortAddress"
+	NoService         Cause = "NoService"
+)
+
 // Route is the way that a connection takes through a planned Service.
 type Route struct {
 	Fate Fate
-	// OutsideRanges says that the source ranges dropped it.
-	OutsideRanges bool
+	// Cause is empty if it is served.
+	Cause Cause
 	// View picks the endpoint. It is the frontend that was dialled, unless the client is diverted.
 	View *Frontend
 
@@ -71,7 +86,7 @@ func (n *Node) DetectsPods() bool { return n.pods != model.PodDetector{} }
 // NodePortAddresses returns the addresses that serve NodePorts.
 func (n *Node) NodePortAddresses() []netip.Addr { return n.nodePortAddresses }
 
-// Fate returns that of a connection which is admitted, and not diverted.
+// Fate returns what becomes of a connection that is admitted, and not diverted.
 func (f *Frontend) Fate() Fate {
 	return [...]Fate{model.Serve: Served, model.Refuse: Refused, model.Drop: Dropped}[f.Verdict]
 }
@@ -83,22 +98,35 @@ func (d *Description) Closes(f model.Frontend) bool {
 }
 
 // Route reads, from a frontend's handling, what the node does with a client's connection to it.
+// The dataplane's nat rules act on the same handling, and TestRoutingTable holds the two together.
 func (n *Node) Route(service *Description, dialled *Frontend, client Client) Route {
 	if client.Class == FromPod && !n.DetectsPods() {
 		client.Class = FromOutside
 	}
 	r := Route{Fate: Served, View: dialled, node: n, client: client, masqueraded: n.masquerades(dialled, client)}
 	switch {
-	case dialled.Guarded && client.Source.IsValid() && !contains(dialled.SourceRanges, client.Source):
-		r.Fate, r.OutsideRanges = Dropped, true
+	case dialled.Guarded && client.Source.IsValid() && !inAnyRange(dialled.SourceRanges, client.Source):
+		r.Fate, r.Cause = Dropped, SourceRanges
 	case dialled.Verdict == model.Refuse:
-		r.Fate = Refused
+		r.Fate, r.Cause = Refused, dialled.causeOfRefusal()
 	case dialled.InsideView.IsValid() && (client.Class == FromNode || client.Class == FromPod && !client.EntersAtFrontend):
-		r.View = service.Find(model.Frontend{Addr: dialled.InsideView.Addr(), Port: dialled.InsideView.Port(), Protocol: dialled.Protocol})
+		r.View = service.Find(model.FrontendAt(dialled.InsideView, dialled.Protocol))
 	case dialled.Verdict == model.Drop:
-		r.Fate = Dropped
+		r.Fate, r.Cause = Dropped, LocalPolicy
 	}
 	return r
+}
+
+func (f *Frontend) causeOfRefusal() Cause {
+	switch {
+	case f.Kind == InsideView:
+		return ClosedPort
+	case len(f.Endpoints) == 0:
+		return NoEndpoints
+	case slices.ContainsFunc(f.Endpoints, func(e Endpoint) bool { return e.Excluded != PortMismatch }):
+		return NoUsableEndpoints
+	}
+	return NoMatchingPort
 }
 
 func (n *Node) masquerades(f *Frontend, client Client) bool {

@@ -24,7 +24,7 @@ type portViews struct {
 }
 
 func (p *planner) viewsOf(all selection) portViews {
-	cluster := p.view(p.clusterSet(all), false)
+	cluster := p.view(p.clusterSet(all))
 	preferred := cluster
 	if p.tuning.preferLocal != preferForNobody {
 		preferred = p.preferredView(all, cluster)
@@ -36,7 +36,7 @@ func (p *planner) viewsOf(all selection) portViews {
 	if !p.service.InternalLocal && !p.service.ExternalLocal {
 		return views
 	}
-	local := p.view(p.localSet(all), false)
+	local := p.view(p.localSet(all))
 	if len(local.reals) == 0 && cluster.verdict == model.Serve {
 		local.verdict = model.Drop
 	}
@@ -51,14 +51,22 @@ func (p *planner) viewsOf(all selection) portViews {
 	return views
 }
 
-func (p *planner) view(s selection, localFirst bool) view {
-	kept := limited(p, s.chosen, maxEndpoints, "endpoints")
-	s = s.keep(func(c candidate) bool { return len(kept) == len(s.chosen) || isAmong(kept, c.addrPort()) }, PastLimit)
-	v := view{selection: s, balancing: p.balancing, localFirst: localFirst}
-	if localFirst {
-		v.balancing.Scheduler, v.balancing.Fallback, v.balancing.HashPort = spillScheduler, false, false
+func (p *planner) view(s selection) view {
+	return p.complete(view{selection: s, balancing: p.balancing})
+}
+
+func (p *planner) spillingView(s selection) view {
+	balancing := model.Balancing{Scheduler: spillScheduler, MaxConnections: p.balancing.MaxConnections, AffinitySeconds: p.balancing.AffinitySeconds}
+	return p.complete(view{selection: s, balancing: balancing, localFirst: true})
+}
+
+// complete gives a view its real servers, or its refusal.
+func (p *planner) complete(v view) view {
+	if kept := limited(p, v.chosen, maxEndpoints, "endpoints"); len(kept) < len(v.chosen) {
+		v.selection = v.keep(func(c candidate) bool { return isAmong(kept, c.addrPort()) }, PastLimit)
 	}
-	if v.reals = p.realServers(s.chosen, v.balancing.Scheduler, localFirst); len(v.reals) == 0 {
+	v.reals = p.realServers(&v)
+	if len(v.reals) == 0 {
 		v.verdict = model.Refuse
 	}
 	return v
@@ -89,9 +97,9 @@ func (p *planner) preferredView(all selection, cluster view) view {
 	switch {
 	case p.spills():
 		// The scheduler stays the same as local endpoints come and go.
-		return p.view(usable.keep(func(c candidate) bool { return p.isLocal(c) || isAmong(cluster.chosen, c.addrPort()) }, HintedElsewhere), true)
+		return p.spillingView(usable.keep(func(c candidate) bool { return p.isLocal(c) || isAmong(cluster.chosen, c.addrPort()) }, HintedElsewhere))
 	case slices.ContainsFunc(usable.chosen, p.isLocal):
-		return p.view(usable.keep(p.isLocal, LocalPreferred), false)
+		return p.view(usable.keep(p.isLocal, LocalPreferred))
 	}
 	return cluster
 }

@@ -40,7 +40,8 @@ var (
 func parseWeights(text string) (*weights, error) {
 	w, hasDefault := &weights{otherwise: 1}, false
 	for entry := range strings.SplitSeq(text, ",") {
-		if entry = strings.TrimSpace(entry); entry == "" {
+		entry = strings.TrimSpace(entry)
+		if entry == "" {
 			continue
 		}
 		selector, number, _ := strings.Cut(entry, "=")
@@ -68,11 +69,23 @@ func parseWeights(text string) (*weights, error) {
 	return w, nil
 }
 
-// of returns an endpoint's weight. Without weights, it is 1.
-func (w *weights) of(e *tracker.Endpoint) uint16 {
-	if w == nil {
+// weightOf returns an endpoint's weight. Without weights, it is 1.
+func (p *planner) weightOf(e *tracker.Endpoint) uint16 {
+	if p.tuning.weights == nil {
 		return 1
 	}
+	weight, known := p.weighed[e]
+	if !known {
+		if p.weighed == nil {
+			p.weighed = map[*tracker.Endpoint]uint16{}
+		}
+		weight = p.tuning.weights.of(e)
+		p.weighed[e] = weight
+	}
+	return weight
+}
+
+func (w *weights) of(e *tracker.Endpoint) uint16 {
 	for _, rule := range w.rules {
 		if name := rule.field(e); name != "" && matches(rule.parts, strings.ToLower(name)) {
 			return rule.weight

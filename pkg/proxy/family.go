@@ -195,11 +195,8 @@ func (f *family) outcome() loop.Outcome {
 }
 
 // Wrote implements dataplane.Observer.
-func (f *family) Wrote(kind dataplane.Kind, repair bool) {
-	metrics.Wrote(f.id, string(kind))
-	if repair {
-		metrics.Repaired(f.id, string(kind))
-	}
+func (f *family) Wrote(kind model.Kind, repair bool) {
+	metrics.Wrote(f.id, kind, repair)
 }
 
 // RulesFailed implements dataplane.Observer.

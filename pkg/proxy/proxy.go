@@ -27,9 +27,9 @@ type Options struct {
 	Monitor  *health.Monitor
 	Ports    HealthPorts
 	Warn     func(events.Warning)
-	// Disturbed asks for a call of Investigate.
-	Disturbed func()
-	Now       func() time.Time
+	// Wake asks for a call of Investigate.
+	Wake func()
+	Now  func() time.Time
 }
 
 // Kernel is one family's kernel, and what another proxy has left in it.
@@ -41,7 +41,7 @@ type Kernel struct {
 
 // HealthPorts serves healthCheckNodePorts.
 type HealthPorts interface {
-	Set(model.ServiceName, model.Family, health.Check) error
+	Set(model.ServiceName, model.Family, model.HealthCheck) error
 }
 
 // Proxy is the loop's Work, and the observer of the node's addresses.
@@ -82,8 +82,8 @@ func (p *Proxy) Investigate() loop.Outcome {
 	p.lost, p.disturbed = nil, false
 	p.mu.Unlock()
 	return p.each(func(f *family) {
-		if disturbed || slices.ContainsFunc(lost, f.dataplane.Misses) {
-			f.dataplane.Doubt()
+		if disturbed || slices.ContainsFunc(lost, f.dataplane.BelievesPresent) {
+			f.dataplane.Reread()
 			f.check()
 		}
 	})
@@ -138,7 +138,7 @@ func (p *Proxy) Lost(local vip.Local) {
 		p.disturbed = true
 	}
 	p.mu.Unlock()
-	p.Options.Disturbed()
+	p.Wake()
 }
 
 // Disturbed implements vip.Observer.
@@ -146,5 +146,5 @@ func (p *Proxy) Disturbed() {
 	p.mu.Lock()
 	p.disturbed = true
 	p.mu.Unlock()
-	p.Options.Disturbed()
+	p.Wake()
 }

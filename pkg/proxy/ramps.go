@@ -15,7 +15,8 @@ func (f *family) keepRamps(name model.ServiceName, ramps *plan.Ramps) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	delete(f.rising, name)
-	if f.ramps[name] = ramps; ramps == nil {
+	f.ramps[name] = ramps
+	if ramps == nil {
 		delete(f.ramps, name)
 	} else if !ramps.Due.IsZero() {
 		f.rising[name], f.rampsDue = ramps.Due, model.Earliest(f.rampsDue, ramps.Due)

@@ -11,15 +11,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
 )
 
 // The reasons of Events that are not about a plan. The second is kube-proxy's.
 const (
-	reasonProgrammingFailed = "ProgrammingFailed"
-	reasonHealthPortBusy    = "FailedToStartServiceHealthcheck"
+	reasonProgrammingFailed plan.Reason = "ProgrammingFailed"
+	reasonHealthPortBusy    plan.Reason = "FailedToStartServiceHealthcheck"
 )
 
 // lastingRetries is how often an error must come back to be worth an Event.
@@ -33,13 +32,13 @@ type failure struct {
 
 // unboundCheck is a health-check port that could not be opened.
 type unboundCheck struct {
-	check health.Check
+	check model.HealthCheck
 	err   error
 }
 
 // announce tells the outside about a plan that has been written.
 func (f *family) announce(p *planned) {
-	f.serveHealthCheck(p.name, health.Check(p.Health))
+	f.serveHealthCheck(p.name, p.Health)
 
 	previous := f.noLocal[p.name]
 	f.noLocalTotal.Internal += p.NoLocal.Internal - previous.Internal
@@ -64,7 +63,7 @@ func (f *family) announce(p *planned) {
 	}
 }
 
-func (f *family) serveHealthCheck(name model.ServiceName, check health.Check) {
+func (f *family) serveHealthCheck(name model.ServiceName, check model.HealthCheck) {
 	err := f.Ports.Set(name, f.id, check)
 	if err == nil {
 		delete(f.unboundChecks, name)
@@ -72,7 +71,7 @@ func (f *family) serveHealthCheck(name model.ServiceName, check health.Check) {
 	}
 	if _, known := f.unboundChecks[name]; !known {
 		f.newlyFailing = true
-		f.warn(events.Warning{Service: name, Reason: reasonHealthPortBusy, Message: f.onThisNode(err)})
+		f.warn(events.Warning{Service: name, Reason: string(reasonHealthPortBusy), Message: f.onThisNode(err)})
 	}
 	f.unboundChecks[name] = unboundCheck{check, err}
 }

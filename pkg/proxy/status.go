@@ -38,7 +38,10 @@ func (f *family) publish() {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.status = Status{f.id, f.status.LastSync, f.err, f.inSync(), virtualServers, draining, failures}
+	f.status = Status{
+		Family: f.id, LastSync: f.status.LastSync, Err: f.err, InSync: f.inSync(),
+		VirtualServers: virtualServers, Draining: draining, Problems: failures,
+	}
 }
 
 // Status returns the state of each family that is served.
@@ -54,6 +57,17 @@ func (p *Proxy) Status() []Status {
 		f.mu.Unlock()
 	}
 	return all
+}
+
+// AwaitChanges gives the changes that are on their way the time to be written. A stuck loop delays it by seconds only.
+func (p *Proxy) AwaitChanges() {
+	const longestWait, writing = 10 * time.Second, time.Second
+	began := time.Now()
+	waits := func(s Status) bool { return p.Tracker.Waiting(s.Family) && s.LastSync.Before(began) }
+	for time.Since(began) < longestWait && slices.ContainsFunc(p.Status(), waits) {
+		time.Sleep(100 * time.Millisecond)
+	}
+	time.Sleep(writing)
 }
 
 // Problems returns one Service's part of a family's Status.

@@ -61,7 +61,8 @@ func (c *Claims) remove(s *Service) {
 }
 
 func withdraw[Key comparable](claims map[Key][]*Service, key Key, s *Service) {
-	if claims[key] = slices.DeleteFunc(claims[key], func(other *Service) bool { return other == s }); len(claims[key]) == 0 {
+	claims[key] = slices.DeleteFunc(claims[key], func(other *Service) bool { return other == s })
+	if len(claims[key]) == 0 {
 		delete(claims, key)
 	}
 }

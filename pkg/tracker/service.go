@@ -75,7 +75,8 @@ func ServiceFrom(in *corev1.Service) *Service {
 	for _, addr := range external.parseAddrs("ClusterIP", clusterIPs) {
 		s.ClusterIPs[model.FamilyOf(addr)] = addr
 	}
-	if _, s.OtherProxy = in.Labels[labelProxyName]; s.OtherProxy {
+	_, s.OtherProxy = in.Labels[labelProxyName]
+	if s.OtherProxy {
 		return s
 	}
 	s.Ports, s.Annotations = external.parsePorts(spec), annotationsFrom(in.Annotations)

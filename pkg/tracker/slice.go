@@ -91,13 +91,13 @@ func endpointFrom(in *discoveryv1.Endpoint) (Endpoint, bool) {
 	addr, ok := parseAddr(in.Addresses[0])
 	e := Endpoint{
 		Addr:        addr,
-		place:       unique.Make(place{ptr.Deref(in.NodeName, ""), ptr.Deref(in.Zone, "")}),
+		place:       unique.Make(place{ptr.Deref(in.NodeName, ""), shortened(ptr.Deref(in.Zone, ""))}),
 		Ready:       ptr.Deref(in.Conditions.Ready, true),
 		Serving:     ptr.Deref(in.Conditions.Serving, true),
 		Terminating: ptr.Deref(in.Conditions.Terminating, false),
 	}
 	if in.TargetRef != nil && in.TargetRef.Kind == "Pod" {
-		e.Pod = in.TargetRef.Name
+		e.Pod = shortened(in.TargetRef.Name)
 	}
 	if in.Hints != nil {
 		e.Hints = &Hints{}
@@ -109,4 +109,13 @@ func endpointFrom(in *discoveryv1.Endpoint) (Endpoint, bool) {
 		}
 	}
 	return e, ok
+}
+
+// shortened bounds a name that the API does not check. No real one is longer.
+func shortened(name string) string {
+	const longest = 253
+	if len(name) <= longest {
+		return name
+	}
+	return strings.Clone(name[:longest])
 }

@@ -69,7 +69,8 @@ func (t *Tracker) SetService(name model.ServiceName, service *Service) {
 		t.touchRivals(previous)
 		t.touchService(e)
 	}
-	if e.service = service; service != nil {
+	e.service = service
+	if service != nil {
 		t.touchRivals(service)
 		t.claims.add(service)
 		t.touchService(e)

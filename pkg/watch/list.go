@@ -62,7 +62,8 @@ func readList(in *bufio.Reader, decode func([]byte) (runtime.Object, error)) (*i
 		if field, size, header, err = readField(in); err != nil {
 			break
 		}
-		if remaining -= header + size; remaining < 0 || size > maxItem {
+		remaining -= header + size
+		if remaining < 0 || size > maxItem {
 			return nil, errors.New("an item has an impossible size")
 		}
 		value = slices.Grow(value[:0], size)[:size]

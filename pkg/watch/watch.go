@@ -30,7 +30,7 @@ type Options struct {
 
 const nodesResource = "nodes"
 
-// sources returns those of Services, of slices and of the Node.
+// sources says where to list and watch Services, slices and the Node, in that order.
 func (c *Client) sources(o Options) [3]source {
 	return [...]source{
 		{c.core, "services", func(*metav1.ListOptions) {}, o.Resync},

@@ -3,7 +3,9 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -83,13 +85,20 @@ func TestAffinityTimesOut(t *testing.T) {
 	// IPVS keeps an affinity while it remembers any of the client's
 	// connections. For TCP that takes two minutes; for UDP it can be short.
 	c := startOnA(t, flags("--ipvs-udp-timeout=1s"))
-	const seconds = 5
+	const seconds = 10
 	svc := lab.CreateService(t, lab.Ready(c.B.Pods[0], c.B.Pods[1]), lab.Affinity(seconds))
 	c.Sync(t)
 	frontends := svc.ClusterIP().Over(lab.UDP)
 
 	before := verifySticks(t, c.A.Client, frontends)
-	time.Sleep((seconds + 2) * time.Second)
+	time.Sleep(seconds * time.Second)
+	// A timer can be late, and the listing can skip an entry, so it must be empty twice.
+	lab.Eventually(t, func() error {
+		if listing := readProcNet(t, c.A, "ip_vs_conn") + readProcNet(t, c.A, "ip_vs_conn"); strings.Contains(listing, " 0000 ") {
+			return fmt.Errorf("IPVS still has an affinity, which it lists with the client port 0:\n%s", listing)
+		}
+		return nil
+	})
 	for to, pod := range verifySticks(t, c.A.Client, frontends) {
 		if pod == before[to] {
 			t.Errorf("on %s the client still reaches %s after the timeout, though it is the other pod's turn", to, pod)

@@ -193,12 +193,23 @@ func TestWeights(t *testing.T) {
 	verifyEcho(t, held, 100)
 }
 
+func TestWeightsUnderSourceHashingLeaveNoPodOut(t *testing.T) {
+	t.Parallel()
+	c := lab.Shared(t)
+	svc := lab.CreateService(t, lab.Ready(c.B.Pods[0], c.B.Pods[1]), overTCP, lab.Annotated("scheduler=sh", "scheduler-flags=hash-port", "weights=default=1000"))
+	c.A.Sync(t)
+	if _, landed := open(t, c.A.Client, svc.ClusterIP()[0], 40); len(landed) != 2 {
+		t.Errorf("connections landed as %v", landed)
+	}
+}
+
 func TestSlowStart(t *testing.T) {
 	t.Parallel()
-	c := startOnA(t, lab.ProxyOptions{})
+	c := lab.NewCluster(t, lab.ClusterOptions{})
 	old, cold := c.B.Pods[0], c.B.Pods[1]
 	slow := lab.CreateService(t, lab.Ready(old), overTCP, lab.Annotated("scheduler=lc", "slow-start=1h"))
 	quick := lab.CreateService(t, lab.Ready(old), overTCP, lab.Annotated("scheduler=lc", "slow-start=3s"))
+	c.A.StartProxy(t, lab.ProxyOptions{})
 	c.Sync(t)
 	var held []*lab.Conn
 	for _, svc := range []*lab.Service{slow, quick} {

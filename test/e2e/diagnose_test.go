@@ -87,8 +87,8 @@ func TestDiagnoseMissingModule(t *testing.T) {
 }
 
 // TestDiagnoseNode has one node, which it breaks in one way after another. Its proxy looks for drift only once an hour.
+// It runs alone, since other tests' Services would have the proxy write its rules again.
 func TestDiagnoseNode(t *testing.T) {
-	t.Parallel()
 	c := lab.NewCluster(t, lab.ClusterOptions{})
 	before := "doctor --kubeconfig=" + lab.ProxyKubeconfig() + " --hostname-override="
 	ask(t, c.A, before+"no-such-node", 1, `^api +failure +the cluster has no Node "no-such-node"\n +remedy: set --hostname-override`, `^other-proxy +ok`)

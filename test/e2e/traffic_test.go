@@ -144,7 +144,7 @@ func TestServiceChangesAndGoes(t *testing.T) {
 	lab.Expect(t, lab.From(c.A.Client).To(svc.ClusterIP()).Reaches(pod))
 
 	oldPort := svc.ClusterIP()
-	svc.Update(t, lab.EveryFrontend, onPort(81))
+	svc.Update(t, lab.EveryFrontend, onPort(81), lab.FixedNodePort(30071))
 	svc.SetEndpoints(t, lab.Ready(pod)...)
 	c.Sync(t)
 	lab.Verify(t,

@@ -84,6 +84,11 @@ func (k table) Update(f model.Frontend, options ipvs.Options) error {
 		if k.servers[f] == nil {
 			return syscall.ESRCH
 		}
+		const maglevSlots = 4093
+		if vs := k.servers[f]; options.Scheduler == "mh" && vs.options.Scheduler != "mh" && len(vs.reals) > maglevSlots {
+			vs.options.Scheduler = "none"
+			return syscall.EINVAL
+		}
 		err := checkOptions(f, options)
 		if err == nil {
 			k.servers[f].options = options

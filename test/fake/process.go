@@ -25,20 +25,20 @@ type Process struct {
 	Clock    time.Time
 	Warnings []events.Warning
 	// Checks has the health-check ports that are open, by family.
-	Checks [2]map[model.ServiceName]health.Check
+	Checks [2]map[model.ServiceName]model.HealthCheck
 	// PortError, if set, is the answer to every attempt to open one.
 	PortError error
 }
 
 // Start returns a process that serves both families, and knows nothing yet.
 func (k *Kernel) Start(settings plan.Settings, customise ...func(*proxy.Options)) *Process {
-	p := &Process{Clock: time.Unix(1_000_000, 0), Checks: [2]map[model.ServiceName]health.Check{{}, {}}}
+	p := &Process{Clock: time.Unix(1_000_000, 0), Checks: [2]map[model.ServiceName]model.HealthCheck{{}, {}}}
 	families := model.Families()
 	options := proxy.Options{
 		Settings: settings, Tracker: tracker.New(families[:], func(model.Family) {}), Monitor: health.NewMonitor(time.Minute, families[:]),
 		Kernels: []proxy.Kernel{{Kernel: k.Open(model.IPv4)}, {Kernel: k.Open(model.IPv6)}},
 		Ports:   ports{p}, Warn: func(w events.Warning) { p.Warnings = append(p.Warnings, w) },
-		Disturbed: func() {}, Now: func() time.Time { return p.Clock },
+		Wake: func() {}, Now: func() time.Time { return p.Clock },
 	}
 	for _, change := range customise {
 		change(&options)
@@ -52,7 +52,7 @@ func (p *Process) Inspector() *inspect.Inspector {
 	daemon := &inspect.Daemon{
 		Proxy: p.Proxy, Started: p.Clock, Table: p.Kernels[0].IPVS, Kernels: [2]dataplane.Kernel{p.Kernels[0].Kernel, p.Kernels[1].Kernel},
 		IngressOf: func(netip.Addr) (vip.Ingress, error) { return vip.Ingress{}, nil },
-		Listed:    func() bool { return true }, Trouble: func() error { return nil },
+		Listed:    func() bool { return true }, Trouble: func() error { return nil }, AwaitChanges: func() {},
 	}
 	return &inspect.Inspector{Settings: &p.Settings, Tracker: p.Tracker, Families: []model.Family{model.IPv4, model.IPv6}, Daemon: daemon}
 }
@@ -83,7 +83,7 @@ func (p *Process) Pass(d time.Duration) {
 
 type ports struct{ *Process }
 
-func (p ports) Set(name model.ServiceName, family model.Family, check health.Check) error {
+func (p ports) Set(name model.ServiceName, family model.Family, check model.HealthCheck) error {
 	if check.Port == 0 {
 		delete(p.Checks[family], name)
 		return nil

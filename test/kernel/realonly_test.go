@@ -25,7 +25,7 @@ func TestSchedulersAreProbedWithoutWriting(t *testing.T) {
 	table := ipvs.New()
 	want(t, "IPv6", table.HasIPv6(), true)
 	for name, exists := range map[string]bool{"rr": true, "wlc": true, "mh": true, "nosuch": false, "none": false} {
-		want(t, name, must(table.HasScheduler(name))(t), exists)
+		want(t, name, must(table.HasScheduler(model.Scheduler(name)))(t), exists)
 	}
 	want(t, "virtual servers", len(must(table.List())(t)), 0)
 }

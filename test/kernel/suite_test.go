@@ -130,6 +130,25 @@ func TestRealServers(t *testing.T) {
 	})
 }
 
+func TestARefusedSchedulerLeavesNone(t *testing.T) {
+	inBothFamilies(t, func(t *testing.T, k fixture) {
+		f := model.Frontend{Addr: k.addr(1), Port: 80, Protocol: model.TCP}
+		plain := ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "rr"})
+		wantErr(t, k.IPVS.Create(f, plain), nil)
+		// That is one more than the table of mh holds.
+		reals := make([]ipvs.NewReal, 4094)
+		for i := range reals {
+			reals[i] = ipvs.NewReal{Frontend: f, Real: ipvs.RealServer{Addr: netip.AddrPortFrom(k.addr(250), uint16(i+1)), RealOptions: ipvs.RealOptions{Weight: 1}}}
+		}
+		wantErr(t, errors.Join(k.IPVS.AddReals(reals)...), nil)
+		wantErr(t, k.IPVS.Update(f, ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "mh"})), syscall.EINVAL)
+		if options, _, err := k.IPVS.Get(f); err != nil || options.Scheduler != "none" {
+			t.Errorf("got %v, %v", options, err)
+		}
+		wantErr(t, k.IPVS.Update(f, plain), nil)
+	})
+}
+
 // TestBatches has more writes than go into one system call, of which every third is refused.
 func TestBatches(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, k fixture) {

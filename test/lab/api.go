@@ -87,7 +87,7 @@ func connectAPI(t T) {
 func awaitAPI(t T) {
 	t.Helper()
 	must(t, poll(3*Patience, func() error {
-		return client.CoreV1().RESTClient().Get().AbsPath("/readyz").Timeout(answerWait).Do(context.Background()).Error()
+		return client.CoreV1().RESTClient().Get().AbsPath("/readyz").Timeout(retryWait).Do(context.Background()).Error()
 	}), "waiting for the API server (see kube-apiserver.log)")
 }
 

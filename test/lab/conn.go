@@ -26,7 +26,9 @@ var (
 
 const (
 	// answerWait is how long an answer may take in a guest that is very busy.
-	answerWait = 5 * time.Second
+	answerWait = 15 * time.Second
+	// retryWait is the same for a caller that tries again.
+	retryWait = 5 * time.Second
 	// dropWait is the silence that counts as a drop. It covers one
 	// retransmission of a SYN.
 	dropWait = 1500 * time.Millisecond
@@ -203,7 +205,7 @@ func (c *Conn) Ask(wait time.Duration) (Answer, error) {
 // Echo sends size bytes over a TCP or SCTP connection, and checks that they
 // come back.
 func (c *Conn) Echo(size int) error {
-	if err := c.socket.SetDeadline(time.Now().Add(3 * answerWait)); err != nil {
+	if err := c.socket.SetDeadline(time.Now().Add(answerWait)); err != nil {
 		return err
 	}
 	sent, received := make([]byte, size), make([]byte, size)

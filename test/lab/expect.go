@@ -98,7 +98,7 @@ func Expect(t T, checks ...Check) {
 		// A probe that is sent too early is lost: give up on it soon at first.
 		wait := 250 * time.Millisecond
 		return poll(Patience, func() error {
-			wait = min(2*wait, answerWait)
+			wait = min(2*wait, retryWait)
 			return c.try(to, wait)
 		})
 	})

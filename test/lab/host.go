@@ -73,7 +73,7 @@ func (h *Host) Request(method, url, body string) (Response, error) {
 		return Response{}, err
 	}
 	client := http.Client{
-		Timeout:   2 * answerWait,
+		Timeout:   answerWait,
 		Transport: &http.Transport{DialContext: h.dialContext, DisableKeepAlives: true},
 	}
 	response, err := client.Do(request)

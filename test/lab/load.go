@@ -161,7 +161,7 @@ func (l *Load) check(s *slot) {
 func (l *Load) renew(s *slot) {
 	l.check(s)
 	started := time.Now()
-	conn, err := s.Client.Dial(s.To, DialOptions{Wait: 2 * answerWait})
+	conn, err := s.Client.Dial(s.To, DialOptions{Wait: 10 * time.Second})
 	l.count(func(y *Tally) {
 		if err != nil {
 			y.Failed = append(y.Failed, fmt.Errorf("%s failed: %s: %w", started.Format(time.StampMilli), s.Path, err))

@@ -211,6 +211,16 @@ func SingleStack(family Family) Option {
 // NodePort is the Option for type NodePort.
 func NodePort(s *corev1.Service) { s.Spec.Type = corev1.ServiceTypeNodePort }
 
+// FixedNodePort gives all ports one NodePort. The API server leaves those from 30000 to
+// 30085 to such wishes, so no other test's Service gets it when this one is deleted.
+func FixedNodePort(port int32) Option {
+	return func(s *corev1.Service) {
+		for i := range s.Spec.Ports {
+			s.Spec.Ports[i].NodePort = port
+		}
+	}
+}
+
 // LoadBalancer is the Option for type LoadBalancer, with addresses of its own.
 func LoadBalancer(s *corev1.Service) { LoadBalancerOn(NewExternalAddrs())(s) }
 

@@ -167,7 +167,7 @@ func TestNewConnectionsAreHeldBackWhileTheSchedulerChanges(t *testing.T) {
 			updates++
 		}
 	}
-	for _, scheduler := range []string{"rr", "lc"} {
+	for _, scheduler := range []model.Scheduler{"rr", "lc"} {
 		chosen := settings
 		chosen.Scheduler = scheduler
 		p := kernel.Start(chosen)
@@ -180,10 +180,69 @@ func TestNewConnectionsAreHeldBackWhileTheSchedulerChanges(t *testing.T) {
 	}
 }
 
-// repairs counts what a dataplane takes for another program's doing.
-type repairs map[dataplane.Kind]int
+func TestARefusedSchedulerKeepsTheServiceServed(t *testing.T) {
+	kernel, web := fake.New(), service("web", "10.96.0.1")
+	p := kernel.Start(settings)
+	var many []string
+	for i := range 4100 {
+		many = append(many, fmt.Sprintf("10.1.%d.%d", i/250, 1+i%250))
+	}
+	p.SetService(web)
+	p.SetSlice(slice("web", many...))
+	p.Sync(false)
+	// The plan allows mh for one endpoint, but the kernel still has the others.
+	web.Annotations = map[string]string{"ipvs-proxy/scheduler": "mh"}
+	p.SetService(web)
+	p.SetSlice(slice("web", "10.0.0.1"))
+	wantScheduler := func(want model.Scheduler) {
+		t.Helper()
+		if options, _, _ := kernel.Open(model.IPv4).IPVS.Get(tcp("10.96.0.1")); options.Scheduler != want {
+			t.Fatalf("the scheduler is %q, want %q", options.Scheduler, want)
+		}
+	}
+	p.Sync(false)
+	wantScheduler("rr")
+	p.Pass(time.Second)
+	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1")
+	p.Sync(true)
+	wantScheduler("mh")
+}
 
-func (r repairs) Wrote(kind dataplane.Kind, repair bool) {
+func TestWeightsRiseBeforeTheyBecomeLimits(t *testing.T) {
+	kernel, web := fake.New(), service("web", "10.96.0.1")
+	p := kernel.Start(settings)
+	p.SetSlice(slice("web", "10.0.0.1"))
+	kernel.Wrote = func(call string) {
+		if call == "ipvs update" {
+			wantReals(t, kernel, "10.96.0.1", "10.0.0.1=65535")
+		}
+	}
+	for _, scheduler := range []string{"rr", "ovf", "rr"} {
+		web.Annotations = map[string]string{"ipvs-proxy/scheduler": scheduler}
+		p.SetService(web)
+		p.Sync(false)
+	}
+	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1")
+}
+
+func TestAnAuditDoesNotPutOffADrainThatIsDue(t *testing.T) {
+	kernel := fake.New()
+	p := kernel.Start(settings)
+	p.SetService(service("web", "10.96.0.1"))
+	for _, addr := range []string{"10.0.0.1", "10.0.0.2"} {
+		p.SetSlice(slice("web", addr))
+		p.Sync(false)
+	}
+	p.Clock = p.Clock.Add(2 * time.Second)
+	p.AuditAll()
+	p.Pass(0)
+	wantReals(t, kernel, "10.96.0.1", "10.0.0.2=1")
+}
+
+// repairs counts what a dataplane takes for another program's doing.
+type repairs map[model.Kind]int
+
+func (r repairs) Wrote(kind model.Kind, repair bool) {
 	if repair {
 		r[kind]++
 	}
@@ -203,7 +262,7 @@ func TestDriftThatAnOrdinarySyncRunsIntoIsCountedToo(t *testing.T) {
 		t.Fatalf("want only the second sync to fail, got %v", err)
 	}
 	// The interface and the first address are repairs. The second address is new.
-	if d.Retry(); d.Apply() != nil || len(counted) != 1 || counted[dataplane.KindAddress] != 2 {
+	if d.Retry(); d.Apply() != nil || len(counted) != 1 || counted[model.KindAddress] != 2 {
 		t.Errorf("got repairs %v", counted)
 	}
 }

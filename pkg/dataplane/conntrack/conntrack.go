@@ -99,10 +99,7 @@ func (c *Cleaner) pass() error {
 	if len(batch.live)+len(batch.joined) == 0 {
 		return nil
 	}
-	family := netlink.InetFamily(unix.AF_INET)
-	if c.family == model.IPv6 {
-		family = unix.AF_INET6
-	}
+	family := netlink.InetFamily(bounded.AddressFamily(c.family))
 	started := time.Now()
 	deleted, err := bounded.Call(c.conn, func(h *netlink.Handle) (uint, error) {
 		return h.ConntrackDeleteFilters(netlink.ConntrackTable, family, batch)

@@ -71,11 +71,11 @@ func (e Entry) String() string {
 	return e.Frontend.String()
 }
 
-// MaxEntries is the capacity of each set. A set's memory grows with its use, not with this.
-const MaxEntries = 1 << 24
+// maxEntries is the capacity of each set. A set's memory grows with its use, not with this.
+const maxEntries = 1 << 24
 
-// ErrFull reports a set that holds MaxEntries.
-var ErrFull = fmt.Errorf("the set is at its limit of %d entries", MaxEntries)
+// ErrFull reports a set that holds maxEntries.
+var ErrFull = fmt.Errorf("the set is at its limit of %d entries", maxEntries)
 
 // revision is the oldest that knows SCTP. An older ipset binary, such as a
 // CNI plugin's, fails on the whole listing if one set is newer than it knows.
@@ -94,7 +94,7 @@ func New() *Kernel {
 
 // Create implements Sets.
 func (k *Kernel) Create(name string, shape Shape) error {
-	options := netlink.IpsetCreateOptions{Family: uint8(bounded.AddressFamily(shape.Family)), Revision: revision, MaxElements: MaxEntries}
+	options := netlink.IpsetCreateOptions{Family: uint8(bounded.AddressFamily(shape.Family)), Revision: revision, MaxElements: maxEntries}
 	return k.conn.Do(func(h *netlink.Handle) error { return h.IpsetCreate(name, string(shape.Type), options) })
 }
 

@@ -36,14 +36,14 @@ type backend struct {
 	family  model.Family
 }
 
-// ErrNotInstalled reports that no iptables program is on PATH.
-var ErrNotInstalled = errors.New("iptables is not on PATH: install it, version 1.6.2 or later")
+// errNotInstalled reports that no iptables program is on PATH.
+var errNotInstalled = errors.New("iptables is not on PATH: install it, version 1.6.2 or later")
 
 // findBackends returns the usable backends, the host's own first.
 func findBackends(family model.Family) ([]backend, error) {
 	var usable []backend
 	scores := map[mode]int{}
-	failure := ErrNotInstalled
+	failure := errNotInstalled
 	for _, b := range installedBackends(family) {
 		score, err := bounded.Run(b.score)
 		if err != nil {

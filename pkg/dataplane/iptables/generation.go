@@ -58,13 +58,16 @@ const (
 	infoSize         = 84 // the table's size in bytes is its last field
 	entriesOffset    = 40
 	countersSize     = 16
+	// Where next_offset and counters are in struct ipt_entry, and in ip6t_entry.
+	nextOffset4, countersOffset4 = 90, 96
+	nextOffset6, countersOffset6 = 142, 152
 )
 
 // legacyGeneration hashes the tables without their packet counters, as the legacy backend counts nothing.
 func (b backend) legacyGeneration() (generation, error) {
-	domain, level, nextOffset, countersOffset := unix.AF_INET, unix.SOL_IP, 90, 96
+	domain, level, nextOffset, countersOffset := unix.AF_INET, unix.SOL_IP, nextOffset4, countersOffset4
 	if b.family == model.IPv6 {
-		domain, level, nextOffset, countersOffset = unix.AF_INET6, unix.SOL_IPV6, 142, 152
+		domain, level, nextOffset, countersOffset = unix.AF_INET6, unix.SOL_IPV6, nextOffset6, countersOffset6
 	}
 	fd, err := unix.Socket(domain, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {

@@ -3,9 +3,7 @@ package iptables
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 
@@ -212,51 +210,6 @@ func (k *Kernel) script(chains []Chain, present *listing) (script []byte, repair
 	return edits.script(), repaired
 }
 
-// placeJump edits the built-in chain if need be, and reports whether the jump was missing.
-func placeJump(edit *edit, chain Chain, present *listing) (missing bool) {
-	if chain.From == "" || chain.Place == NotYet {
-		return false
-	}
-	rules := present.rules[ChainID{chain.Table, chain.From}]
-	jump := "-j " + chain.Name
-	at := slices.Index(rules, jump)
-	if chain.Place == First {
-		if at < 0 {
-			edit.command("-I", chain.From, jump)
-		}
-		return at < 0
-	}
-	end := slices.IndexFunc(rules, isCatchAll)
-	if end < 0 {
-		end = len(rules)
-	}
-	if at >= 0 && at < end && !slices.ContainsFunc(rules[at+1:end], mayDrop) {
-		return false
-	}
-	if at >= 0 {
-		edit.command("-D", chain.From, jump)
-	}
-	switch {
-	case end == len(rules):
-		edit.command("-A", chain.From, jump)
-	case at >= 0 && at < end:
-		edit.command("-I", chain.From, strconv.Itoa(end), jump)
-	default:
-		edit.command("-I", chain.From, strconv.Itoa(end+1), jump)
-	}
-	return at < 0
-}
-
-// isCatchAll recognises a DROP policy that is written as a rule, as many hosts' firewalls have it.
-func isCatchAll(rule string) bool { return catchAll.MatchString(rule) }
-
-var catchAll = regexp.MustCompile(`^(-m comment --comment ("(\\.|[^"\\])*"|\S+) )?-j (DROP$|REJECT)`)
-
-// mayDrop is false for the rules that Calico insists on having last, so that we do not take turns for ever.
-func mayDrop(rule string) bool {
-	return !slices.Contains([]string{"", "ACCEPT", "MARK", "CONNMARK", "LOG", "NFLOG", "TCPMSS"}, target(rule))
-}
-
 // verify catches a change by someone else between our write and the listing that we remember.
 func verify(chains []Chain, present *listing) error {
 	for _, chain := range chains {
@@ -264,50 +217,6 @@ func verify(chains []Chain, present *listing) error {
 		if !exists || !chain.Keep && len(rules) != len(chain.Rules) || placeJump(&edit{}, chain, present) {
 			return fmt.Errorf("chain %v was changed as soon as it was written", chain.ChainID)
 		}
-	}
-	return nil
-}
-
-// Find implements Rules.
-func (k *Kernel) Find(match, shared func(ChainID) bool) ([]ChainID, error) {
-	present, err := k.look()
-	if err != nil {
-		return nil, err
-	}
-	found, _ := edits{}.remove(present, match, shared)
-	for _, b := range k.others {
-		if present, err = b.saveIfUsed(); err != nil {
-			return nil, err
-		}
-		more, _ := edits{}.remove(present, match, shared)
-		found = append(found, more...)
-	}
-	return found, nil
-}
-
-// Remove implements Rules.
-func (k *Kernel) Remove(match, shared func(ChainID) bool) error {
-	return remove(append([]backend{k.backend}, k.others...), match, shared)
-}
-
-func remove(backends []backend, match, shared func(ChainID) bool) error {
-	var held []string
-	for _, b := range backends {
-		present, err := b.saveIfUsed()
-		if err != nil {
-			return err
-		}
-		edits := edits{}
-		_, emptied := edits.remove(present, match, shared)
-		held = append(held, emptied...)
-		if script := edits.script(); len(script) > 0 {
-			if err := b.restore(script); err != nil {
-				return err
-			}
-		}
-	}
-	if len(held) > 0 {
-		return fmt.Errorf("%w: %s", ErrReferenced, strings.Join(held, ", "))
 	}
 	return nil
 }

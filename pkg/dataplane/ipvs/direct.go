@@ -32,22 +32,26 @@ const (
 	genlHeaderSize, genlInterfaceVersion = 4, 1
 )
 
-// messenger is the number that the kernel gave IPVS when it was loaded.
-type messenger uint16
+// genlFamily is the number that the kernel gave IPVS when it was loaded.
+type genlFamily uint16
 
-func (k *Kernel) messenger() (messenger, error) {
-	if k.messageKind == 0 {
-		family, err := bounded.Run(func() (*netlink.GenlFamily, error) { return netlink.GenlFamilyGet("IPVS") })
-		if err != nil {
-			return 0, err
-		}
-		k.messageKind = messenger(family.ID)
+func lookUpGenlFamily() (genlFamily, error) {
+	family, err := bounded.Run(func() (*netlink.GenlFamily, error) { return netlink.GenlFamilyGet("IPVS") })
+	if err != nil {
+		return 0, err
 	}
-	return k.messageKind, nil
+	return genlFamily(family.ID), nil
+}
+
+func (k *Kernel) genlFamily() (_ genlFamily, err error) {
+	if k.messageKind == 0 {
+		k.messageKind, err = lookUpGenlFamily()
+	}
+	return k.messageKind, err
 }
 
 // begin starts a command about a frontend, with its options unless they are nil.
-func (m messenger) begin(s *direct.Socket, command uint8, flags uint16, f model.Frontend, options *Options) {
+func (m genlFamily) begin(s *direct.Socket, command uint8, flags uint16, f model.Frontend, options *Options) {
 	s.Begin(uint16(m), flags, command, genlInterfaceVersion, 0, 0)
 	s.Nest(attrService, func() {
 		s.Uint16(svcFamily, uint16(bounded.AddressFamily(model.FamilyOf(f.Addr))))
@@ -55,7 +59,7 @@ func (m messenger) begin(s *direct.Socket, command uint8, flags uint16, f model.
 		s.Bytes(svcAddr, f.Addr.AsSlice()...)
 		s.Port(svcPort, f.Port)
 		if options != nil {
-			s.Text(svcScheduler, options.Scheduler)
+			s.Text(svcScheduler, string(options.Scheduler))
 			// The flags, and a mask of those to set.
 			s.Bytes(svcFlags, append(binary.NativeEndian.AppendUint32(make([]byte, 0, 8), options.Flags), 0xff, 0xff, 0xff, 0xff)...)
 			s.Uint32(svcTimeout, options.Timeout)
@@ -66,7 +70,7 @@ func (m messenger) begin(s *direct.Socket, command uint8, flags uint16, f model.
 
 // read parses each object that the kernel sends about a frontend.
 func read[Object any](k *Kernel, command uint8, f model.Frontend, parse func(attributes []byte) Object) ([]Object, error) {
-	m, err := k.messenger()
+	m, err := k.genlFamily()
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +109,7 @@ func parseOptions(attributes []byte) (options Options) {
 	for kind, value := range direct.Attributes(attributes) {
 		switch kind {
 		case svcScheduler:
-			options.Scheduler = unix.ByteSliceToString(value)
+			options.Scheduler = model.Scheduler(unix.ByteSliceToString(value))
 		case svcFlags:
 			options.Flags = binary.NativeEndian.Uint32(value) &^ flagHashed
 		case svcTimeout:
@@ -152,8 +156,8 @@ func parseReal(attributes []byte) (r RealServer) {
 	return r
 }
 
-func writeAll[Item any](k *Kernel, items []Item, begin func(messenger, *direct.Socket, Item)) []error {
-	m, err := k.messenger()
+func writeAll[Item any](k *Kernel, items []Item, begin func(genlFamily, *direct.Socket, Item)) []error {
+	m, err := k.genlFamily()
 	if err != nil {
 		return slices.Repeat([]error{err}, len(items))
 	}
@@ -162,7 +166,9 @@ func writeAll[Item any](k *Kernel, items []Item, begin func(messenger, *direct.S
 
 // CreateAll implements Table.
 func (k *Kernel) CreateAll(servers []NewServer) []error {
-	return writeAll(k, servers, func(m messenger, s *direct.Socket, vs NewServer) { m.begin(s, newService, 0, vs.Frontend, &vs.Options) })
+	return writeAll(k, servers, func(m genlFamily, s *direct.Socket, vs NewServer) {
+		m.begin(s, newService, 0, vs.Frontend, &vs.Options)
+	})
 }
 
 // Create implements Table.
@@ -189,7 +195,7 @@ func (k *Kernel) DeleteReal(f model.Frontend, addr netip.AddrPort) error {
 }
 
 func (k *Kernel) writeReals(command uint8, reals ...NewReal) []error {
-	return writeAll(k, reals, func(m messenger, s *direct.Socket, r NewReal) {
+	return writeAll(k, reals, func(m genlFamily, s *direct.Socket, r NewReal) {
 		m.begin(s, command, 0, r.Frontend, nil)
 		s.Nest(attrDest, func() {
 			s.Bytes(destAddr, r.Real.Addr.Addr().AsSlice()...)

@@ -52,7 +52,7 @@ type NewReal struct {
 
 // Options are all the settings of a virtual server, as the kernel holds them.
 type Options struct {
-	Scheduler               string
+	Scheduler               model.Scheduler
 	Flags, Timeout, Netmask uint32
 }
 
@@ -108,7 +108,7 @@ type Kernel struct {
 	conn   *bounded.Conn[*mobyipvs.Handle]
 	direct *bounded.Conn[*direct.Socket]
 	// messageKind is 0 until it is needed.
-	messageKind messenger
+	messageKind genlFamily
 }
 
 // New returns the table of this network namespace. Call Load first: the
@@ -147,6 +147,6 @@ func (k *Kernel) Delete(f model.Frontend) error {
 func service(f model.Frontend, options Options) *mobyipvs.Service {
 	return &mobyipvs.Service{
 		AddressFamily: uint16(bounded.AddressFamily(model.FamilyOf(f.Addr))), Address: f.Addr.AsSlice(), Port: f.Port, Protocol: uint16(f.Protocol),
-		SchedName: options.Scheduler, Flags: options.Flags, Timeout: options.Timeout, Netmask: options.Netmask,
+		SchedName: string(options.Scheduler), Flags: options.Flags, Timeout: options.Timeout, Netmask: options.Netmask,
 	}
 }

@@ -37,7 +37,8 @@ func Held(kernel dataplane.Kernel, host Host) (dataplane.Holdings, error) {
 		if _, exists := headers[name]; !exists {
 			continue
 		}
-		if held.Sets = append(held.Sets, name); slices.Contains(otherSets, suffix) {
+		held.Sets = append(held.Sets, name)
+		if slices.Contains(otherSets, suffix) {
 			continue
 		}
 		entries, err := kernel.Sets.List(name)

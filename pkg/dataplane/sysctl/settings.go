@@ -2,12 +2,13 @@ package sysctl
 
 import (
 	"fmt"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// KernelRelease returns that of the running kernel.
+// KernelRelease returns the running kernel's release, as uname -r prints it.
 func KernelRelease() string {
 	var system unix.Utsname
 	_ = unix.Uname(&system) // It fails only on a bad pointer.
@@ -45,18 +46,11 @@ func connReuseMode(release string) int {
 	return 1
 }
 
-// Conntrack is the configuration of connection tracking. Zero leaves a setting as it is.
-type Conntrack struct {
-	MaxPerCore, Min                              int
-	TCPEstablished, TCPCloseWait, UDP, UDPStream time.Duration
-	TCPBeLiberal                                 bool
-}
-
 // maxScaledEntries keeps the table of a machine with hundreds of cores within reason.
 const maxScaledEntries = 1 << 20
 
 // ForConntrack returns the settings for a machine with so many CPUs.
-func ForConntrack(c Conntrack, cpus int) []Setting {
+func ForConntrack(c model.Conntrack, cpus int) []Setting {
 	const netfilter = "proc/sys/net/netfilter/nf_conntrack_"
 	var settings []Setting
 	if c.MaxPerCore > 0 {

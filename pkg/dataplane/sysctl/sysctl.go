@@ -26,6 +26,9 @@ type Setting struct {
 // Store is the directory that holds proc: "/" outside tests.
 type Store string
 
+// Host is the running kernel's.
+const Host Store = "/"
+
 // Read returns the number in a file.
 func (root Store) Read(path string) (int, error) {
 	text, err := os.ReadFile(filepath.Join(string(root), path))

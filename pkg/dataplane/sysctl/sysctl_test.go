@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
 func valueOf(settings []Setting, name string) int {
@@ -31,7 +33,7 @@ func TestConntrackSizeSuitsTheMachine(t *testing.T) {
 		{32768, 4000000, 512, 4000000, 1000000},
 		{0, 131072, 2, -1, -1},
 	} {
-		settings := ForConntrack(Conntrack{MaxPerCore: tc.perCore, Min: tc.least}, tc.cpus)
+		settings := ForConntrack(model.Conntrack{MaxPerCore: tc.perCore, Min: tc.least}, tc.cpus)
 		if valueOf(settings, "nf_conntrack_max") != tc.entries || valueOf(settings, "nf_conntrack_buckets") != tc.buckets {
 			t.Errorf("%+v: got %+v", tc, settings)
 		}

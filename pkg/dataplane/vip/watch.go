@@ -7,15 +7,12 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"slices"
 	"syscall"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/direct"
 )
 
@@ -29,34 +26,17 @@ type Observer interface {
 	Disturbed()
 }
 
-// hostAddress is an address on one interface. Two interfaces may hold the same.
-type hostAddress struct {
-	link int
-	addr netip.Addr
-}
-
 // watcher keeps the node's addresses from events alone, because a listing also
 // walks the thousands on the dummy interface.
 type watcher struct {
+	*hostAddresses
 	observer Observer
-	conn     *bounded.Conn[*netlink.Handle]
 	events   *os.File
-	dummy    int
-	// addresses gives the time at which each is forgotten, or zero while the node holds it.
-	addresses map[hostAddress]time.Time
-}
-
-// addressGrace outlasts a DHCP client or network manager that removes an
-// address to add it again. Deleting its NodePorts would end their connections.
-const addressGrace = 10 * time.Second
-
-func newWatcher(observer Observer) *watcher {
-	return &watcher{observer: observer, conn: bounded.Netlink(unix.NETLINK_ROUTE), addresses: map[hostAddress]time.Time{}}
 }
 
 // Watch reports the node's addresses before it returns, and then every change until ctx ends.
 func Watch(ctx context.Context, observer Observer) error {
-	w := newWatcher(observer)
+	w := &watcher{hostAddresses: newHostAddresses(), observer: observer}
 	if err := w.subscribe(); err != nil {
 		return fmt.Errorf("watching the node's addresses: %w", err)
 	}
@@ -104,74 +84,16 @@ func (w *watcher) subscribe() error {
 	return nil
 }
 
-func (w *watcher) list() (err error) {
-	if w.dummy, err = bounded.Call(w.conn, linkIndex); err != nil {
-		return err
-	}
-	listed, err := wholeDump(w.conn, func(h *netlink.Handle) ([]netlink.Addr, error) { return h.AddrList(nil, netlink.FAMILY_ALL) })
-	if err != nil {
-		return err
-	}
-	for address := range w.addresses {
-		w.depart(address)
-	}
-	for _, entry := range listed {
-		addr, _ := singleAddr(entry.IPNet)
-		if address := (hostAddress{entry.LinkIndex, addr}); w.servesNodePorts(address) {
-			w.addresses[address] = time.Time{}
-		}
-	}
-	return nil
-}
-
-func (w *watcher) depart(address hostAddress) {
-	if deadline, known := w.addresses[address]; known && deadline.IsZero() {
-		w.addresses[address] = time.Now().Add(addressGrace)
-	}
-}
-
-// expire forgets the addresses that have not come back, and sets the time to look again.
+// expire reports the addresses that have not come back, and sets the time to look again.
 func (w *watcher) expire() error {
-	var next time.Time
-	before := len(w.addresses)
-	for address, deadline := range w.addresses {
-		switch {
-		case deadline.IsZero():
-		case !deadline.After(time.Now()):
-			delete(w.addresses, address)
-		case next.IsZero() || deadline.Before(next):
-			next = deadline
-		}
-	}
-	if len(w.addresses) < before {
+	forgot, next := w.forgetDeparted()
+	if forgot {
 		w.publish()
 	}
 	return w.events.SetReadDeadline(next)
 }
 
-// NodeAddresses returns, in order, the addresses that can serve NodePorts.
-func NodeAddresses() ([]netip.Addr, error) {
-	w := newWatcher(nil)
-	err := w.list()
-	return w.sorted(), err
-}
-
-// servesNodePorts leaves out loopback, from which IPVS cannot reach a pod.
-func (w *watcher) servesNodePorts(a hostAddress) bool {
-	linkLocal := a.addr.Is6() && a.addr.IsLinkLocalUnicast()
-	return a.link != w.dummy && a.addr.IsValid() && !a.addr.IsLoopback() && !a.addr.IsMulticast() && !linkLocal
-}
-
 func (w *watcher) publish() { w.observer.NodeAddresses(w.sorted()) }
-
-func (w *watcher) sorted() []netip.Addr {
-	addrs := make([]netip.Addr, 0, len(w.addresses))
-	for address := range w.addresses {
-		addrs = append(addrs, address.addr)
-	}
-	slices.SortFunc(addrs, netip.Addr.Compare)
-	return slices.Compact(addrs)
-}
 
 // follow handles events until the socket fails, as it does when it overflows.
 func (w *watcher) follow(ctx context.Context) error {

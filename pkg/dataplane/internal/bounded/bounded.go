@@ -12,8 +12,8 @@ import (
 // ErrStuck reports a call that was abandoned at its deadline.
 var ErrStuck = errors.New("no answer")
 
-// Deadline is long enough for a dump of a very large table on a busy node.
-const Deadline = 30 * time.Second
+// callDeadline is long enough for a dump of a very large table on a busy node.
+const callDeadline = 30 * time.Second
 
 // Conn is a library handle that is opened on first use and replaced when it
 // misbehaves. It serves one goroutine at a time.
@@ -44,6 +44,7 @@ func Call[Handle any, Result any](c *Conn[Handle], call func(Handle) (Result, er
 	handle := c.handle
 	result, err := runOn(c.worker, func() (Result, error) { return call(handle) })
 	// Anything but the kernel's own verdict may leave a reply unread, or a reader behind.
+	// EBUSY is a verdict, but says that this socket is in the middle of a dump.
 	if errno, isVerdict := errors.AsType[syscall.Errno](err); err != nil && (!isVerdict || errno == syscall.EBUSY || errno == syscall.ENOBUFS) {
 		close(c.worker.calls)
 		c.worker = nil
@@ -52,7 +53,7 @@ func Call[Handle any, Result any](c *Conn[Handle], call func(Handle) (Result, er
 	return result, err
 }
 
-// Run returns call's result, its panic as an error, or ErrStuck at the Deadline.
+// Run returns call's result, its panic as an error, or ErrStuck at the callDeadline.
 func Run[Result any](call func() (Result, error)) (Result, error) {
 	w := startWorker()
 	defer close(w.calls)
@@ -74,7 +75,7 @@ func startWorker() *worker {
 			outcomes <- withoutPanic(call)
 		}
 	}()
-	return &worker{calls, outcomes, time.NewTimer(Deadline)}
+	return &worker{calls, outcomes, time.NewTimer(callDeadline)}
 }
 
 func withoutPanic(call func() error) (err error) {
@@ -88,7 +89,7 @@ func withoutPanic(call func() error) (err error) {
 
 func runOn[Result any](w *worker, call func() (Result, error)) (Result, error) {
 	var result Result
-	w.deadline.Reset(Deadline)
+	w.deadline.Reset(callDeadline)
 	defer w.deadline.Stop()
 	w.calls <- func() (err error) {
 		result, err = call()
@@ -99,6 +100,6 @@ func runOn[Result any](w *worker, call func() (Result, error)) (Result, error) {
 		return result, err
 	case <-w.deadline.C:
 		var none Result
-		return none, fmt.Errorf("%w within %v", ErrStuck, Deadline)
+		return none, fmt.Errorf("%w within %v", ErrStuck, callDeadline)
 	}
 }

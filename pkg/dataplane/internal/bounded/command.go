@@ -21,7 +21,7 @@ func Command(stdin []byte, name string, args ...string) ([]byte, error) {
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(stdin), &stderr
-	cmd.WaitDelay = time.Second
+	cmd.WaitDelay = callDeadline
 	// An orphan must not write behind the back of the next instance.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 

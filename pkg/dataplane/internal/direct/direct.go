@@ -1,9 +1,8 @@
 // Package direct sends the netlink requests that are made for every Service.
 //
 // moby/ipvs and vishvananda/netlink take a round trip for each request, and clear
-// 64 KiB for its reply. Writing 10,000 Services that way spent four fifths of its
-// profile outside the writes themselves. They also cut IPVS's weights and totals
-// short. All other calls go through the libraries.
+// 64 KiB for its reply, which costs several times as much as the write itself. They
+// also cut IPVS's weights and totals short. All other calls go through the libraries.
 package direct
 
 import (

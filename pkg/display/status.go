@@ -1,14 +1,12 @@
 package display
 
 import (
-	"cmp"
 	"fmt"
 	"strconv"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/doctor"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
 )
 
@@ -65,38 +63,8 @@ func (p *page) problems(problems []inspect.Problem) {
 	}
 	rows := make([]row, len(problems))
 	for i, problem := range problems {
-		rows[i] = row{{text: problem.Service}, problemCell(problem.Reason), {text: problem.Message}}
+		rows[i] = row{{text: problem.Service}, problemCell(string(problem.Reason)), {text: problem.Message}}
 	}
 	p.line("")
 	p.table("", heading("SERVICE PROBLEM MESSAGE"), rows)
-}
-
-// Differences prints the answer of "diff".
-func (p *Printer) Differences(differences []inspect.Difference) error {
-	return show(p, list[inspect.Difference]{differences}, func(page *page) {
-		if len(differences) == 0 {
-			page.line("The kernel is as it should be.")
-			return
-		}
-		rows := make([]row, len(differences))
-		for i, d := range differences {
-			rows[i] = row{{text: orNone(d.Service)}, {text: d.Family}, {text: d.Kind}, problemCell(d.State), {text: d.Object}}
-		}
-		page.table("", heading("SERVICE FAMILY +KIND STATE OBJECT"), rows)
-	})
-}
-
-// Findings prints the answer of "doctor".
-func (p *Printer) Findings(findings []doctor.Finding) error {
-	colours := map[doctor.Result]colour{doctor.OK: green, doctor.Warning: yellow}
-	return show(p, list[doctor.Finding]{findings}, func(page *page) {
-		var rows []row
-		for _, f := range findings {
-			rows = append(rows, row{{text: f.Check}, {text: string(f.Result), colour: cmp.Or(colours[f.Result], red)}, {text: f.Detail}})
-			if f.Remedy != "" {
-				rows = append(rows, plain("", "", "remedy: "+f.Remedy))
-			}
-		}
-		page.table("", heading("CHECK RESULT DETAIL"), rows)
-	})
 }

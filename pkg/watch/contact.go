@@ -2,14 +2,12 @@ package watch
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -63,33 +61,6 @@ func (c *Client) Trouble() error {
 	for _, resource := range slices.Sorted(maps.Keys(c.contact.failures)) {
 		if err := c.contact.failures[resource]; err != nil {
 			return fmt.Errorf("watching %s: %w", resource, err)
-		}
-	}
-	return nil
-}
-
-// ErrNoNode reports that the API server works, but has no Node of the name given.
-var ErrNoNode = errors.New("the cluster has no such Node")
-
-// Probe makes, once, each kind of request that the informers make.
-func (c *Client) Probe(ctx context.Context, nodeName string) error {
-	for _, from := range c.sources(Options{NodeName: nodeName}) {
-		source := from.listWatch()
-		listed, err := source.ListWithContext(ctx, metav1.ListOptions{Limit: 1})
-		if err != nil {
-			return fmt.Errorf("listing %s: %w", from.resource, err)
-		}
-		list, err := meta.ListAccessor(listed)
-		if err != nil {
-			return err
-		}
-		watcher, err := source.WatchWithContext(ctx, metav1.ListOptions{ResourceVersion: list.GetResourceVersion()})
-		if err != nil {
-			return fmt.Errorf("watching %s: %w", from.resource, err)
-		}
-		watcher.Stop()
-		if from.resource == nodesResource && meta.LenList(listed) == 0 {
-			return ErrNoNode
 		}
 	}
 	return nil

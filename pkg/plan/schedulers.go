@@ -1,0 +1,56 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// traits are what a scheduler can do, and what it needs from us. One that is not listed has none.
+type traits struct {
+	// weighted is the twin of a scheduler that takes all weights for equal.
+	weighted model.Scheduler
+	// whileDraining replaces a scheduler that would refuse the clients of a draining real server.
+	whileDraining model.Scheduler
+
+	// hashes says that the client's address decides, so that the nodes must agree on the order of endpoints.
+	hashes bool
+	// ignoresWeights has no weighted twin either.
+	ignoresWeights bool
+	// ramps says that a slightly higher weight gives a slightly larger share.
+	ramps bool
+	// spills says that spillScheduler balances much the same, and so may stand in.
+	spills bool
+	// weightIsLimit says that connections past an endpoint's weight are refused.
+	weightIsLimit bool
+	// slots is the size of a table that the weights must fit, added up.
+	slots uint32
+	// maxEndpoints leaves room for draining ones in a table that the kernel stops updating when it is full.
+	maxEndpoints int
+}
+
+var schedulers = map[model.Scheduler]traits{
+	"rr":    {ramps: true, weighted: "wrr"},
+	"wrr":   {ramps: true},
+	"lc":    {ramps: true, spills: true, weighted: "wlc"},
+	"wlc":   {ramps: true, spills: true},
+	"sed":   {ramps: true, spills: true},
+	"nq":    {ramps: true},
+	"lblc":  {ramps: true},
+	"lblcr": {ramps: true},
+	"twos":  {ramps: true},
+	"sh":    {hashes: true, slots: 256},
+	"mh":    {hashes: true, ramps: true, maxEndpoints: 3000},
+	// Like dh, fo sends all of a frontend's clients to one real server.
+	"dh":  {ignoresWeights: true, whileDraining: "fo"},
+	"ovf": {weightIsLimit: true},
+}
+
+func hashes(t traits) bool       { return t.hashes }
+func takesWeights(t traits) bool { return !t.ignoresWeights }
+func takesRamps(t traits) bool   { return t.ramps }
+func canSpill(t traits) bool     { return t.spills }
+
+func schedulersThat(can func(traits) bool) string {
+	return model.JoinSchedulers(slices.DeleteFunc(model.Schedulers(), func(name model.Scheduler) bool { return !can(schedulers[name]) }))
+}
