@@ -103,6 +103,7 @@ func (s *site) imageSwap(t *testing.T) {
 		awaitRollout(t, "kube-proxy", ourImage)
 		s.expectTakenOver(t)
 	})
+	s.expectCommands(t, "kube-proxy")
 	s.withoutLoss(t, func() {
 		s.shell(t, `kubectl -n kube-system set image daemonset/kube-proxy kube-proxy="$KUBE_PROXY_IMAGE"`)
 		awaitRollout(t, "kube-proxy", peerImage)
@@ -213,6 +214,7 @@ func (s *site) chart(t *testing.T) {
 		s.expectServing(t)
 	})
 	expectLeastCapabilities(t)
+	s.expectCommands(t, "ipvs-proxy")
 	s.shell(t, `helm uninstall ipvs-proxy --namespace kube-system`)
 }
 
@@ -223,4 +225,5 @@ func (s *site) netAdmin(t *testing.T) {
 	s.applyExample(t, "s|^#components|components|")
 	s.expectServing(t)
 	expectLeastCapabilities(t)
+	s.expectCommands(t, "ipvs-proxy")
 }

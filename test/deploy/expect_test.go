@@ -99,6 +99,20 @@ func (s *site) expectServing(t *testing.T) {
 			Reaches(local, remote).Showing(s.A))
 }
 
+// expectCommands runs them in the proxy's container, as kubectl exec would.
+func (s *site) expectCommands(t *testing.T, app string) {
+	t.Helper()
+	found, err := pods(app)
+	check(t, err)
+	container := strings.TrimPrefix(found[0].Status.ContainerStatuses[0].ContainerID, "containerd://")
+	for command, want := range map[string]string{"status": "Healthy: ", "services": s.service.Name, "doctor": "no kube-proxy runs here"} {
+		output := s.A.Run(t, "ctr", "--address", runtimeSocket, "--namespace", "k8s.io", "task", "exec", "--exec-id", command, container, "ipvs-proxy", command)
+		if !strings.Contains(output, want) {
+			t.Errorf("%s does not print %q:\n%s", command, want, output)
+		}
+	}
+}
+
 // expectUntouched wants node A as it was before any proxy ran.
 func (s *site) expectUntouched(t *testing.T) {
 	t.Helper()

@@ -86,6 +86,7 @@ func (k table) Update(f model.Frontend, options ipvs.Options) error {
 		}
 		const maglevSlots = 4093
 		if vs := k.servers[f]; options.Scheduler == "mh" && vs.options.Scheduler != "mh" && len(vs.reals) > maglevSlots {
+			// Newer kernels put the previous scheduler back.
 			vs.options.Scheduler = "none"
 			return syscall.EINVAL
 		}

@@ -130,7 +130,7 @@ func TestRealServers(t *testing.T) {
 	})
 }
 
-func TestARefusedSchedulerLeavesNone(t *testing.T) {
+func TestMaglevRefusesMoreThanItsTableHolds(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, k fixture) {
 		f := model.Frontend{Addr: k.addr(1), Port: 80, Protocol: model.TCP}
 		plain := ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "rr"})
@@ -142,10 +142,8 @@ func TestARefusedSchedulerLeavesNone(t *testing.T) {
 		}
 		wantErr(t, errors.Join(k.IPVS.AddReals(reals)...), nil)
 		wantErr(t, k.IPVS.Update(f, ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "mh"})), syscall.EINVAL)
-		if options, _, err := k.IPVS.Get(f); err != nil || options.Scheduler != "none" {
-			t.Errorf("got %v, %v", options, err)
-		}
 		wantErr(t, k.IPVS.Update(f, plain), nil)
+		wantErr(t, k.IPVS.Delete(f), nil)
 	})
 }
 
