@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -40,6 +41,21 @@ func (tr *trial) checkPeriods() {
 		tr.t.Fatalf("%s did not take a minSyncPeriod of 0: %s", tr.name(), config)
 	}
 }
+
+// awaitFirstSync reports whether a peer ended it within the budget. IPVS mode's goes on
+// for minutes after every Service answers, and a change must not be charged with that.
+func (tr *trial) awaitFirstSync() bool {
+	for tr.proxy.IsPeer() && !firstSyncDone.MatchString(tr.fetch("/metrics")) {
+		if tr.mustRun(); time.Now().After(tr.deadline) {
+			tr.logf("%s has not ended its first sync", tr.name())
+			return false
+		}
+		time.Sleep(2 * time.Second)
+	}
+	return true
+}
+
+var firstSyncDone = regexp.MustCompile(`(?m)^kubeproxy_sync_proxy_rules_duration_seconds_count\{ip_family="IPv4"\} [1-9]`)
 
 // kernelWrites sums the daemon's count of writes over all kinds.
 func (tr *trial) kernelWrites() (total int) {

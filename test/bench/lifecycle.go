@@ -23,7 +23,7 @@ func (tr *trial) timeStart(row results.Row, goals []goal, limit time.Duration) r
 	return results.Figure{Value: took.Seconds(), MoreThan: !reached}
 }
 
-// measureCold reports whether every Service came to answer.
+// measureCold reports whether every Service came to answer, and the start then ended.
 func (tr *trial) measureCold() bool {
 	goals := make([]goal, len(tr.services))
 	for i, s := range tr.services {
@@ -42,7 +42,7 @@ func (tr *trial) measureCold() bool {
 	tr.coldTime = duration(f.Value)
 	tr.checkPeriods()
 	tr.profileHeap()
-	return true
+	return tr.awaitFirstSync()
 }
 
 func (tr *trial) measureRestart() {

@@ -113,12 +113,16 @@ func (tr *trial) stop() {
 // settle waits, within the limit, until the program has finished what it was
 // doing, so that no measurement pays for the one before it.
 func (tr *trial) settle() {
-	pid := tr.process.PID()
-	for limit := time.Now().Add(tr.waitLimit()); time.Now().Before(limit); {
+	// One quiet spell may be no more than the gap between two child processes.
+	pid, quietSpells := tr.process.PID(), 0
+	for limit := time.Now().Add(tr.waitLimit()); quietSpells < 2 && time.Now().Before(limit); {
 		before := cpuTime(pid)
 		time.Sleep(10 * tick)
-		if tr.mustRun(); cpuTime(pid)-before <= tick && len(children(pid)) == 0 {
-			return
+		tr.mustRun()
+		if cpuTime(pid)-before <= tick && len(children(pid)) == 0 {
+			quietSpells++
+		} else {
+			quietSpells = 0
 		}
 	}
 }
