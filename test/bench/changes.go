@@ -48,7 +48,6 @@ func (tr *trial) timeWrite(method string, services []workload.Service, goals ...
 	call := tr.send(method, services)
 	took, reached := tr.awaitAll(p, goals, began, limit)
 	tr.finish(tr.t, call)
-	tr.lastWrite = time.Now()
 	return results.Figure{Value: took.Seconds(), MoreThan: !reached}
 }
 

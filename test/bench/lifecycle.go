@@ -19,7 +19,6 @@ func (tr *trial) timeStart(row results.Row, goals []goal, limit time.Duration) r
 	began := tr.start()
 	defer tr.profile(row)()
 	took, reached := tr.awaitAll(p, goals, began, limit)
-	tr.lastWrite = time.Now()
 	return results.Figure{Value: took.Seconds(), MoreThan: !reached}
 }
 
@@ -65,9 +64,9 @@ func (tr *trial) measureIdle() {
 	if !tr.ready(tr.Window) {
 		return
 	}
-	// A periodic sync may be timed from the last change. A window that began
+	// A periodic sync may be timed from the end of the last one. A window that began
 	// right then would end just before it.
-	time.Sleep(time.Until(tr.lastWrite.Add(tr.Window / 6)))
+	time.Sleep(tr.Window / 6)
 	defer tr.profile(results.Idle)()
 	before, began := cpuTime(tr.process.PID()), time.Now()
 	time.Sleep(tr.Window)

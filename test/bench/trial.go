@@ -38,7 +38,6 @@ type trial struct {
 	// changeTime is what one change took. No wait is begun with less time left.
 	changeTime time.Duration
 	coldTime   time.Duration
-	lastWrite  time.Time
 	// extra are the Services that the trial added.
 	extra      []workload.Service
 	peakMemory float64

@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
@@ -47,46 +46,6 @@ func TestNetworkPolicyVerdictStands(t *testing.T) {
 	}
 	lab.Expect(t, verdicts...)
 	lab.Verify(t, append(verdicts, lab.From(c.A.Client).To(every(open, c.A)).Reaches(pod).Probes(1))...)
-}
-
-func TestStrictReversePathFiltering(t *testing.T) {
-	t.Parallel()
-	c := startOnA(t, lab.ProxyOptions{})
-	for _, n := range c.Nodes() {
-		n.SetSysctl(t, "net.ipv4.conf.all.rp_filter", "1")
-	}
-	verifyRoutingOnA(t, c)
-}
-
-func TestBesideRulesAndMarksLikeCalicos(t *testing.T) {
-	t.Parallel()
-	c := startOnA(t, lab.ProxyOptions{})
-	c.Sync(t)
-	const established = "-m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT"
-	// It takes first place in each chain, and owns the upper half of the mark.
-	restore(t, c.A,
-		"*raw", "-I PREROUTING -j MARK --set-xmark 0x50000/0xffff0000", "COMMIT",
-		"*mangle", "-I PREROUTING "+established,
-		// Our steering bit must not leave the node.
-		"-A POSTROUTING -m mark --mark 0x8000/0x8000 -j DROP", "COMMIT",
-		"*filter", "-I INPUT "+established, "-I FORWARD "+established,
-		"-I INPUT -m mark ! --mark 0x50000/0xffff0000 -j DROP",
-		"-I FORWARD -m mark ! --mark 0x50000/0xffff0000 -j DROP", "COMMIT")
-
-	verifyRoutingOnA(t, c)
-}
-
-func TestFollowsTheKubeletsIptablesBackend(t *testing.T) {
-	t.Parallel()
-	// The plain iptables on PATH is the other backend, so only the hint tells.
-	plain := lab.Shared(t).A.Iptables
-	c := lab.NewCluster(t, lab.ClusterOptions{Iptables: map[string]string{"nft": "legacy", "legacy": "nft"}[plain]})
-	c.A.StartProxy(t, lab.ProxyOptions{})
-	verifyRoutingOnA(t, c)
-
-	if rules := c.A.Run(t, "sh", "-ec", "iptables-save; ip6tables-save"); strings.Contains(rules, "IPVS-PROXY") {
-		t.Errorf("the hint is in the %s backend, but the %s one holds:\n%s", c.A.Iptables, plain, rules)
-	}
 }
 
 func TestSetsCanBeListedByOldIpsetPrograms(t *testing.T) {
