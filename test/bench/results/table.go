@@ -47,8 +47,8 @@ func (r *Results) Table() string {
 	for i, size := range sizes {
 		fmt.Fprintf(&out, "\n### %s Services × 5 endpoints\n", count(size))
 		r.writeFigures(&out, size)
-		// The smallest of several sizes is only there to be compared with.
-		if i == 0 || i < len(sizes)-1 {
+		// The smaller sizes are only there to be compared with.
+		if i == 0 {
 			r.writeTargets(&out, size)
 		}
 	}
