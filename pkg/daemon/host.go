@@ -26,7 +26,7 @@ import (
 // checkIPVS makes sure that the kernel can balance as configured. It loads modules, and writes nothing else.
 func checkIPVS(cfg *config.Config) (*ipvs.Kernel, error) {
 	if err := privileges.Check(); err != nil {
-		return nil, fmt.Errorf("%w: %s", err, privileges.Remedy)
+		return nil, err
 	}
 	if err := ipvs.Load(); err != nil {
 		return nil, err

@@ -53,7 +53,7 @@ func Examine(ctx context.Context, cfg *config.Config, running bool) []Finding {
 	if sysctl.Host.IPv6Enabled() {
 		x.families = append(x.families, model.IPv6)
 	}
-	if err := privileges.Check(); err != nil {
+	if err := privileges.Lack(); err != nil {
 		x.fail(err.Error()+", so nothing else was checked", privileges.Remedy)
 		return x.findings
 	}

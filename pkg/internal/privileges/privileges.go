@@ -8,11 +8,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Remedy says what to do if Check fails.
+// Remedy says what to do about a lack.
 const Remedy = "run it as root, in a container that is privileged or has that capability"
 
-// Check also wants NET_RAW, as iptables opens a raw socket to look up a set.
+// Check returns a lack together with its remedy.
 func Check() error {
+	if err := Lack(); err != nil {
+		return fmt.Errorf("%w: %s", err, Remedy)
+	}
+	return nil
+}
+
+// Lack names the capabilities that are missing. It also wants NET_RAW, as iptables opens a raw socket to look up a set.
+func Lack() error {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var data [2]unix.CapUserData
 	if err := unix.Capget(&header, &data[0]); err != nil {
