@@ -17,7 +17,7 @@ Environment (every LAB_ variable is also passed into the guest):
   LAB_LONG      1 to include the tests with the build tag long
   LAB_KVM       1 to use KVM in place of emulation
   LAB_MEMORY    the guest's memory in MiB (default 3072)
-  LAB_TIMEOUT   the guest's time limit in seconds (default 1200; shell: 14400)
+  LAB_TIMEOUT   the guest's time limit in seconds (default 1800; shell: 14400)
   LAB_CACHE     where downloads and logs go (default ~/.cache/ipvs-proxy-lab)
 END
 	exit 2
@@ -29,7 +29,7 @@ source hack/lab/tools.sh
 
 check_settings() {
 	export LAB_KERNEL=${LAB_KERNEL:-6.12} LAB_IPTABLES=${LAB_IPTABLES:-nft} LAB_PROXY=${LAB_PROXY:-ipvs-proxy}
-	export LAB_MEMORY=${LAB_MEMORY:-3072} LAB_TIMEOUT=${LAB_TIMEOUT:-1200}
+	export LAB_MEMORY=${LAB_MEMORY:-3072} LAB_TIMEOUT=${LAB_TIMEOUT:-1800}
 	[[ $LAB_IPTABLES =~ ^(nft|legacy)$ ]] || die "LAB_IPTABLES is '$LAB_IPTABLES'; choose nft or legacy"
 	[[ $LAB_PROXY =~ ^(ipvs-proxy|kube-proxy-(ipvs|iptables|nftables))$ ]] ||
 		die "LAB_PROXY is '$LAB_PROXY'; choose ipvs-proxy or kube-proxy-{ipvs,iptables,nftables}"
