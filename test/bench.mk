@@ -9,7 +9,8 @@
 #   BENCH_START_LIMIT=90s,@large=20s
 #                            a peer's time for a cold start; if it fails, its other rows are not reached
 #   BENCH_WAIT_LIMIT=90s     a peer's time for any other one wait
-#   BENCH_BUDGET=150s        a peer's time at one size; the cleanup may run over it
+#   BENCH_BUDGET=90s,@100=45s
+#                            a peer's time at one size; the cleanup may run over it
 #   BENCH_TOTAL=1h           the time of the whole run, from the boot
 #   BENCH_WINDOW=30s         the length of the idle, the sustained and the slow-pod phase
 #   BENCH_LARGE_ENDPOINTS=5000

@@ -50,7 +50,7 @@ func Parse(environment []string) (Settings, error) {
 		Sizes: []int{100, 2000}, Proxies: results.Proxies(), Rows: rows, SmallRows: smallRows,
 		StartLimit: Limit{{Time: 90 * time.Second}, {Size: new(results.LargeSize), Time: 20 * time.Second}},
 		WaitLimit:  Limit{{Time: 90 * time.Second}},
-		Budget:     Limit{{Time: 150 * time.Second}},
+		Budget:     Limit{{Time: 90 * time.Second}, {Size: new(100), Time: 45 * time.Second}},
 		Total:      time.Hour, Window: 30 * time.Second, LargeEndpoints: 5000,
 		Results: "bin/bench/results.json", Out: "bin/bench",
 	}
