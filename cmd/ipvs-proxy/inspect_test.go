@@ -40,7 +40,7 @@ func newNode(t *testing.T) *node {
 	n := &node{kernel: fake.New(), socket: filepath.Join(must(os.MkdirTemp("", "")), "socket")}
 	t.Cleanup(func() { _ = os.RemoveAll(filepath.Dir(n.socket)) })
 	n.Process = n.kernel.Start(plan.Settings{
-		NodeName: "node-1", Scheduler: "rr", MasqueradeBit: 14, SteeringBit: 15, Pods: [2]model.PodDetector{{CIDR: netip.MustParsePrefix("10.244.0.0/16")}},
+		NodeName: "node-1", Scheduler: "rr", MasqueradeBit: 14, FlowBit: 15, Pods: [2]model.PodDetector{{CIDR: netip.MustParsePrefix("10.244.0.0/16")}},
 	})
 	documents := bytes.Split(must(os.ReadFile("testdata/shop.yaml")), []byte("---\n"))
 	must(0, errors.Join(yaml.Unmarshal(documents[1], &n.service), yaml.Unmarshal(documents[2], &n.slice)))

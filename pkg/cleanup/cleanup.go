@@ -12,6 +12,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
@@ -116,11 +117,8 @@ func (r *run) removeLocals(holdings []dataplane.Holdings) {
 				r.remove(local.String(), func() error { return kernel.Addresses.Delete(local) })
 			}
 		}
-		if gone, err := kernel.Addresses.RuleHolds(kernel.Family, 0); !r.failed(err) && !gone {
-			r.remove(fmt.Sprintf("%v ip rule to table %d", kernel.Family, vip.SteeringTable), func() error {
-				_, err := kernel.Addresses.SetRule(kernel.Family, 0)
-				return err
-			})
+		if found, err := kernel.Addresses.HasSteeringRule(kernel.Family); !r.failed(err) && found {
+			r.remove(fmt.Sprintf("%v ip rule to table %d", kernel.Family, vip.SteeringTable), func() error { return kernel.Addresses.DeleteSteeringRule(kernel.Family) })
 		}
 	}
 	addresses := r.Kernels[0].Addresses
@@ -130,8 +128,10 @@ func (r *run) removeLocals(holdings []dataplane.Holdings) {
 }
 
 func (r *run) removeRules(kernel dataplane.Kernel) {
-	if found, err := kubeproxy.HasTable(kernel.Family); !r.failed(err) && found {
-		r.remove(fmt.Sprintf("%v nftables table %s", kernel.Family, kubeproxy.TableName), func() error { return kubeproxy.DeleteTable(kernel.Family) })
+	for _, name := range []string{nft.TableName, kubeproxy.TableName} {
+		if found, err := nft.HasTable(kernel.Family, name); !r.failed(err) && found {
+			r.remove(fmt.Sprintf("%v nftables table %s", kernel.Family, name), func() error { return nft.DeleteTable(kernel.Family, name) })
+		}
 	}
 	if kernel.Rules == nil {
 		return

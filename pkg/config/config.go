@@ -46,12 +46,10 @@ type Config struct {
 	PodDetectors      [2]model.PodDetector
 	NodePortAddresses model.NodePortAddresses
 	MasqueradeAll     bool
-	// MasqueradeBit and SteeringBit are different bits of the packet mark.
-	MasqueradeBit, SteeringBit uint8
-	// VIPBindingGiven says that VIPBinding is the user's choice, and not a default.
-	VIPBinding       model.Binding
-	VIPBindingGiven  bool
-	AllowExternalIPs bool
+	// MasqueradeBit is of the packet's mark, and FlowBit, which differs from it, of the connection's.
+	MasqueradeBit, FlowBit uint8
+	VIPBinding             model.Binding
+	AllowExternalIPs       bool
 	// Annotations says that Services may choose their own balancing.
 	Annotations bool
 
@@ -95,8 +93,8 @@ func (c *Config) Plan() plan.Settings {
 	return plan.Settings{
 		NodeName: c.NodeName, BindAddress: c.BindAddress,
 		Pods: c.PodDetectors, PodsByNodeCIDR: c.PodsByNodeCIDR,
-		NodePortAddresses: c.NodePortAddresses, Binding: c.VIPBinding, BindingGiven: c.VIPBindingGiven, Scheduler: c.Scheduler,
-		MasqueradeAll: c.MasqueradeAll, MasqueradeBit: c.MasqueradeBit, SteeringBit: c.SteeringBit,
+		NodePortAddresses: c.NodePortAddresses, Binding: c.VIPBinding, Scheduler: c.Scheduler,
+		MasqueradeAll: c.MasqueradeAll, MasqueradeBit: c.MasqueradeBit, FlowBit: c.FlowBit,
 		IgnoreExternalIPs: !c.AllowExternalIPs, IgnoreAnnotations: !c.Annotations,
 	}
 }

@@ -16,7 +16,7 @@ const (
 	defaultHealthzPort   = 10256
 	defaultMetricsPort   = 10249
 	defaultMasqueradeBit = 14
-	defaultSteeringBit   = 15
+	defaultFlowBit       = 15
 	defaultSyncPeriod    = 30 * time.Second
 	defaultMinSyncPeriod = time.Second
 )

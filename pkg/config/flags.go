@@ -19,7 +19,7 @@ type Flags struct {
 	cleanup, dryRun, initOnly            bool
 	healthzPort, metricsPort             uint16
 	vipBinding                           string
-	steeringBit                          int32
+	flowBit                              int32
 	annotations, metricsOptIn            bool
 	serviceMetrics, inspectSocket        string
 	metricsNamespaces                    []string
@@ -141,8 +141,8 @@ func (f *Flags) addTraffic() {
 		"Masquerade every connection to a ClusterIP, those from pods too.")
 	fs.Int32Var(c.IPTables.MasqueradeBit, f.field("iptables-masquerade-bit", "iptables.masqueradeBit"), defaultMasqueradeBit,
 		"Bit of the packet mark, from 0 to 31, that asks for masquerading.")
-	fs.Int32Var(&f.steeringBit, "steering-mark-bit", defaultSteeringBit,
-		"Bit of the packet mark, from 0 to 31, that steers external addresses into IPVS. The default moves to 14 if the masquerade bit is 15.")
+	fs.Int32Var(&f.flowBit, "steering-mark-bit", defaultFlowBit,
+		"Bit of the connection mark, from 0 to 31, that notes which flows to masquerade. The default moves to 14 if the masquerade bit is 15.")
 	fs.StringVar(&f.vipBinding, "vip-binding", "cluster",
 		"Service addresses to put on kube-ipvs0: cluster (ClusterIPs), all (external addresses too, as kube-proxy does) or none.")
 }

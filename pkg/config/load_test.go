@@ -71,7 +71,7 @@ func fileDefaults(t *testing.T) Config {
 		MetricsAddress:   netip.MustParseAddrPort("127.0.0.1:10249"),
 		OOMScoreAdj:      -999,
 		MasqueradeBit:    14,
-		SteeringBit:      15,
+		FlowBit:          15,
 		AllowExternalIPs: true,
 		Annotations:      true,
 		SyncPeriod:       30 * time.Second,
@@ -123,7 +123,7 @@ func everySetting(c *Config) {
 		BindHardFail:   true, Profiling: true, OOMScoreAdj: -5,
 		PodDetectors:      [2]model.PodDetector{{CIDR: prefix("10.244.0.0/16")}, {CIDR: prefix("fd00::/56")}},
 		NodePortAddresses: model.NodePortAddresses{Primary: true, CIDRs: []netip.Prefix{prefix("192.0.2.0/24")}},
-		MasqueradeAll:     true, MasqueradeBit: 3, SteeringBit: 15, Annotations: true,
+		MasqueradeAll:     true, MasqueradeBit: 3, FlowBit: 15, Annotations: true,
 		SyncPeriod: 9 * s, MinSyncPeriod: 2 * s, Scheduler: "mh", StrictARP: true,
 		ExcludeCIDRs: []netip.Prefix{prefix("198.51.100.0/24")},
 		TCPTimeout:   11 * s, TCPFinTimeout: 12 * s, UDPTimeout: 13 * s,
@@ -153,8 +153,7 @@ func TestLoad(t *testing.T) {
 		{"a file discards flags", everyFlag + " --healthz-port=0", "hostnameOverride: other", func(c *Config) { c.NodeName = "node-1" }},
 		{"flags that act beside a file", "--master=https://api --init-only --write-config-to=/w --vip-binding=all --steering-mark-bit=0",
 			"mode: ipvs", func(c *Config) {
-				c.API.Master, c.InitOnly, c.WriteConfigTo, c.VIPBinding, c.SteeringBit = "https://api", true, "/w", model.BindAll, 0
-				c.VIPBindingGiven = true
+				c.API.Master, c.InitOnly, c.WriteConfigTo, c.VIPBinding, c.FlowBit = "https://api", true, "/w", model.BindAll, 0
 			}},
 		{"literal zeros", "", "oomScoreAdj: 0\niptables: {masqueradeBit: 0}\n" +
 			"conntrack: {maxPerCore: 0, min: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}",
@@ -181,8 +180,8 @@ func TestLoad(t *testing.T) {
 		{"name prefix", "", "detectLocalMode: InterfaceNamePrefix\ndetectLocal: {interfaceNamePrefix: azv}", byInterface("azv+")},
 		{"NodePort keywords", "--nodeport-addresses=localhost,all", "",
 			func(c *Config) { c.NodePortAddresses = model.NodePortAddresses{Localhost: true, All: true} }},
-		{"steering bit gives way", "", "iptables: {masqueradeBit: 15}", func(c *Config) { c.MasqueradeBit, c.SteeringBit = 15, 14 }},
-		{"no binding", "--vip-binding=none", "", func(c *Config) { c.VIPBinding, c.VIPBindingGiven = model.BindNone, true }},
+		{"steering bit gives way", "", "iptables: {masqueradeBit: 15}", func(c *Config) { c.MasqueradeBit, c.FlowBit = 15, 14 }},
+		{"no binding", "--vip-binding=none", "", func(c *Config) { c.VIPBinding = model.BindNone }},
 		{"cleanup in another mode", "--cleanup --dry-run", "mode: nftables", func(c *Config) { c.Cleanup, c.DryRun = true, true }},
 		{"version in another mode", "--version", "mode: nftables", func(c *Config) { *c = Config{PrintVersion: version.Text(false)} }},
 		{"raw version", "--version=raw", "", func(c *Config) { *c = Config{PrintVersion: version.Text(true)} }},

@@ -108,18 +108,17 @@ func (l *loader) marks() {
 	f, out := l.flags, l.out
 	out.MasqueradeAll = l.in.IPTables.MasqueradeAll
 	out.MasqueradeBit = uint8(l.inRange("iptables-masquerade-bit", *l.in.IPTables.MasqueradeBit, 0, 31))
-	out.SteeringBit = uint8(l.inRange("steering-mark-bit", f.steeringBit, 0, 31))
-	if out.SteeringBit == out.MasqueradeBit {
+	out.FlowBit = uint8(l.inRange("steering-mark-bit", f.flowBit, 0, 31))
+	if out.FlowBit == out.MasqueradeBit {
 		if f.fs.Changed("steering-mark-bit") {
 			l.reject("steering-mark-bit", fmt.Sprintf("bit %d is taken by %s; choose another bit",
-				out.SteeringBit, l.locate("iptables-masquerade-bit")))
+				out.FlowBit, l.locate("iptables-masquerade-bit")))
 		}
 		// A file that works for kube-proxy must work here without a new flag.
-		out.SteeringBit = defaultMasqueradeBit
+		out.FlowBit = defaultMasqueradeBit
 	}
 
 	var known bool
-	out.VIPBindingGiven = f.fs.Changed("vip-binding")
 	if out.VIPBinding, known = bindings[f.vipBinding]; !known {
 		l.reject("vip-binding", fmt.Sprintf("unknown value %q; use cluster, all or none", f.vipBinding))
 	}

@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -12,14 +11,12 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/conntrack"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/proxy"
 )
-
-// ufwNotLocal goes by the local table alone, and so drops what is steered.
-var ufwNotLocal = iptables.ChainID{Table: iptables.Filter, Name: "ufw-not-local"}
 
 func (d *daemon) newProxy(ctx context.Context, kernels []dataplane.Kernel, recorder *events.Recorder) (*proxy.Proxy, error) {
 	host, err := kubeProxyHost(d.cfg)
@@ -31,24 +28,27 @@ func (d *daemon) newProxy(ctx context.Context, kernels []dataplane.Kernel, recor
 		Warn: recorder.Warn, Wake: d.loop.Disturbed, Now: time.Now,
 	}
 	options.Settings.HasScheduler = schedulerProbe()
+	hasNftables := nft.Available()
+	if !hasNftables {
+		klog.InfoS("This kernel has no nf_tables, so Services are served without our corrections to IPVS", "consequences", nft.Losses(), "remedy", "install or allow the module nf_tables")
+	}
 	for _, kernel := range kernels {
+		if hasNftables {
+			kernel.Table = nft.New(kernel.Family, d.cfg.ServiceMetrics.Enabled)
+		}
 		kernel.Flows = conntrack.NewCleaner(ctx, kernel.Family, func(deleted int, took time.Duration) {
 			metrics.ConntrackCleaned(kernel.Family, deleted, took)
 		})
-		chains, err := kernel.Rules.Find(func(id iptables.ChainID) bool { return kubeproxy.IsReplaced(id) || id == ufwNotLocal }, iptables.None)
+		chains, err := kernel.Rules.Find(kubeproxy.IsReplaced, iptables.None)
 		if err != nil {
 			// The sync will report it too, and can still keep endpoints current.
 			klog.ErrorS(err, "Could not look for kube-proxy's chains", "family", kernel.Family)
 		}
-		options.Settings.DropsUnheld = options.Settings.DropsUnheld || slices.Contains(chains, ufwNotLocal)
 		inheritance, err := kubeproxy.Inheritance(kernel, host, chains, func() { go removeKubeProxy(ctx, kernel.Family, kernel.Rules) })
 		if err != nil {
 			return nil, fmt.Errorf("looking for kube-proxy's rules: %w", err)
 		}
 		options.Kernels = append(options.Kernels, proxy.Kernel{Kernel: kernel, Inheritance: inheritance})
-	}
-	if options.Settings.BindingInForce() != d.cfg.VIPBinding {
-		klog.InfoS("Using --vip-binding=all, because ufw drops packets to addresses that the node does not hold")
 	}
 	return proxy.New(options), nil
 }

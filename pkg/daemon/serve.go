@@ -24,6 +24,9 @@ func (d *daemon) newInspector(work *proxy.Proxy, client *watch.Client) *inspect.
 	}
 	for _, k := range work.Kernels {
 		running.Kernels[k.Family] = dataplane.Kernel{Family: k.Family, IPVS: ipvs.New(), Sets: ipset.New(), Addresses: vip.New(), Rules: k.Rules}
+		if k.Table != nil {
+			running.Kernels[k.Family].Table, running.Counters[k.Family] = k.Table.Reader(), k.Table.Reader()
+		}
 	}
 	return &inspect.Inspector{Settings: &work.Settings, Tracker: d.tracker, Families: d.families, Daemon: running}
 }

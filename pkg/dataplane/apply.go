@@ -4,17 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
 // Apply writes what has changed. A Service that fails is listed by Failures and
 // holds up no other. An error is about the family as a whole: call Apply again later.
 //
 // Every step leaves traffic flowing. Services first grow, then the rules that
-// divert in-cluster clients change, then Services shrink, and last the objects
+// divert clients change, then Services shrink, and last the objects
 // that nobody wants are swept away.
 func (d *Dataplane) Apply() error { return d.apply(false) }
 
@@ -49,6 +47,7 @@ func (d *Dataplane) apply(sweepIsRepair bool) error {
 		}
 	}
 	d.queue = nil
+	foundationErr = cmp.Or(foundationErr, d.writeTable())
 	if err := d.writeDiverts(); err != nil {
 		d.postpone(waiting)
 		return err
@@ -79,34 +78,4 @@ func (d *Dataplane) postpone(waiting []*update) {
 	for _, u := range waiting {
 		d.enqueue(u.service)
 	}
-}
-
-// setDivert records the rule that a frontend needs. An invalid target is none.
-func (d *Dataplane) setDivert(frontend model.Frontend, target netip.AddrPort) {
-	if d.diverts[frontend] == target {
-		return
-	}
-	d.divertsChanged = true
-	if target.IsValid() {
-		d.diverts[frontend] = target
-	} else {
-		delete(d.diverts, frontend)
-	}
-}
-
-// writeDiverts is the only step of a change that starts a process, and an
-// endpoint change never gets here: a divert depends on policies alone.
-func (d *Dataplane) writeDiverts() error {
-	if d.divertsComplete && !d.divertsChanged {
-		return nil
-	}
-	if err := d.switchOver(); err != nil {
-		return err
-	}
-	d.divertsComplete, d.divertsChanged = true, true
-	if err := d.writeRules(); err != nil {
-		return err
-	}
-	d.divertsChanged = false
-	return nil
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 )
 
-// Reread notes that addresses, routes or the ip rule may be gone. Check then reads them again.
+// Reread notes that addresses or routes may be gone. Check then reads them again.
 func (d *Dataplane) Reread() { d.stale = true }
 
 // BelievesPresent reports whether a deleted object is one that we believe in, and so did not delete ourselves.
@@ -20,7 +20,7 @@ func (d *Dataplane) Check() error {
 	if len(d.unaudited) == 0 {
 		d.unaudited = slices.Collect(maps.Values(d.services))
 	}
-	d.recheckFixed = true
+	d.recheckFixed, d.table.recheck = true, true
 	if err := d.repair(); err != nil || len(d.lingering) == 0 {
 		return err
 	}

@@ -25,6 +25,9 @@ func (d *Dataplane) readKernel() error {
 	if err != nil {
 		return fmt.Errorf("listing addresses and routes: %w", err)
 	}
+	if err := d.readSteering(); err != nil {
+		return err
+	}
 	d.believeSets(&entries)
 	d.believeLocals(locals)
 	d.stale = false
@@ -81,7 +84,7 @@ func (d *Dataplane) believeLocals(found map[vip.Local]netip.Addr) {
 		switch {
 		case local.Kind == vip.Routed && source != d.node.NodeIP:
 			d.locals.mark(local, uncertain)
-		case local.Kind != vip.Bound || known || d.claimed.presence(local.Addr) == present:
+		case local.Kind != vip.Bound || local == vip.Anchor || known || d.claimed.presence(local.Addr) == present:
 			d.locals.mark(local, present)
 		}
 	}
@@ -91,7 +94,7 @@ func (d *Dataplane) believeLocals(found map[vip.Local]netip.Addr) {
 func (d *Dataplane) believedWhole(s *service) bool {
 	for i := range s.wanted.VirtualServers {
 		vs := &s.wanted.VirtualServers[i]
-		if srv := d.servers[vs.Frontend]; srv.member != setsOf(vs) || !slices.Equal(srv.allowed, vs.SourceRanges) {
+		if srv := d.servers[vs.Frontend]; srv.member != setsOf(vs) || srv.hasFormerServer() || !slices.Equal(srv.allowed, vs.SourceRanges) {
 			return false
 		}
 		for addr := range claimsOf(vs) {

@@ -35,12 +35,13 @@ func (d *Dataplane) growInBulk(services []*service) {
 	finishPrevious := func() {}
 	for batch := range batchesOf(services) {
 		b := d.newBulk(batch)
-		b.run(b.skipExisting, b.addHairpins, b.join(masqueradedSet), b.join(keepSourceSet), b.join(serversSet), b.create, b.addReals, b.claim)
+		b.run(b.skipExisting, b.addHairpins, b.join(refusedSet), b.join(droppedSet), b.join(divertedSet),
+			b.join(masqueradedSet), b.join(keepSourceSet), b.join(serversSet), b.create, b.addReals, b.claim)
 		finishPrevious()
 		awaitBinding := b.startBinding()
 		finishPrevious = func() {
 			awaitBinding()
-			b.run(b.join(steeredSet), b.markFilled)
+			b.run(b.join(entrancesSet), b.markFilled)
 		}
 	}
 	finishPrevious()
@@ -105,7 +106,7 @@ func (d *Dataplane) isPlainAndNew(s *service) bool {
 	}
 	for i := range s.wanted.VirtualServers {
 		vs := &s.wanted.VirtualServers[i]
-		if srv := d.servers[vs.Frontend]; srv.ours || srv.member != 0 || !srv.usesShared || vs.Guarded || vs.PassesPods {
+		if srv := d.servers[vs.Frontend]; srv.ours || srv.member != 0 || !srv.usesShared || vs.Guarded {
 			return false
 		}
 	}
@@ -154,12 +155,13 @@ func (b *bulk) join(s set) (step func()) {
 }
 
 func (b *bulk) create() {
-	servers := make([]ipvs.NewServer, len(b.servers))
-	for i, srv := range b.servers {
+	balancers := slices.DeleteFunc(slices.Clone(b.servers), func(srv *server) bool { return srv.wanted.IsEntrance() })
+	servers := make([]ipvs.NewServer, len(balancers))
+	for i, srv := range balancers {
 		servers[i] = ipvs.NewServer{Frontend: srv.wanted.Frontend, Options: b.optionsFor(srv.wanted, 0)}
 	}
 	for i, err := range b.kernel.IPVS.CreateAll(servers) {
-		b.outcome(b.servers[i], b.disownIfRefused(b.servers[i], b.createdServer(servers[i].Frontend, servers[i].Options, err)))
+		b.outcome(balancers[i], b.disownIfRefused(balancers[i], b.createdServer(servers[i].Frontend, servers[i].Options, err)))
 	}
 }
 

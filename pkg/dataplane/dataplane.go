@@ -10,12 +10,14 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/conntrack"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
@@ -28,6 +30,8 @@ type Kernel struct {
 	Addresses vip.Addresses
 	Rules     iptables.Rules
 	Flows     conntrack.Flows
+	// Table is nil on a kernel without nf_tables.
+	Table nft.Table
 }
 
 // MaxServices is how many Services of one family are programmed.
@@ -65,7 +69,14 @@ type Dataplane struct {
 	hairpins, openPorts shared[model.Frontend]
 
 	setSizes [setCount]int
-	diverts  map[model.Frontend]netip.AddrPort
+	table    table
+	// diverts are wanted, and storedDiverts are in the kernel. That is nil until it has been read.
+	diverts       map[model.Frontend]model.Views
+	storedDiverts atomic.Pointer[model.Diverts]
+	// entrances counts the wanted frontends that have no virtual server of their own.
+	entrances int
+	// steering is nil unless the kernel has some of format 1.
+	steering *steering
 	// lingering says, for each unclaimed address looked at since the last Check, whether it must stay local.
 	lingering map[netip.Addr]bool
 
@@ -124,8 +135,16 @@ type server struct {
 	ours bool
 	// usesShared is false if it is obsolete, or another program has the frontend.
 	usesShared bool
+	// wasEntrance says that it is obsolete, and that conntrack may still divert its flows.
+	wasEntrance bool
 	// filled says that growInBulk has just written it as it is wanted.
 	filled bool
+}
+
+// hasFormerServer reports whether an entrance still has the virtual server that
+// kube-proxy or format 1 put there. It gets no new connections, and goes once it has drained.
+func (srv *server) hasFormerServer() bool {
+	return srv.ours && srv.wanted != nil && srv.wanted.IsEntrance()
 }
 
 // New returns a dataplane that has not touched the kernel yet. The first Apply
@@ -135,7 +154,7 @@ func New(kernel Kernel, observer Observer, now func() time.Time) *Dataplane {
 		kernel: kernel, observer: observer, now: now,
 		services: map[model.ServiceName]*service{}, failing: map[*service]error{},
 		servers: map[model.Frontend]*server{}, obsolete: map[model.Frontend]*server{}, draining: drains{all: map[model.Frontend]*drain{}},
-		diverts: map[model.Frontend]netip.AddrPort{}, lingering: map[netip.Addr]bool{},
+		diverts: map[model.Frontend]model.Views{}, lingering: map[netip.Addr]bool{},
 		progress: progress{recheckFixed: true, stale: true},
 	}
 }
@@ -218,6 +237,8 @@ func (d *Dataplane) hold(s *service, wanted *model.Wanted) {
 		vs := &wanted.VirtualServers[i]
 		srv := d.server(vs.Frontend)
 		d.useShared(srv, false)
+		d.countEntrance(srv.wanted, -1)
+		d.countEntrance(vs, +1)
 		srv.wanted, srv.service, srv.filled = vs, s, false
 		d.useShared(srv, true)
 		delete(d.obsolete, vs.Frontend)
@@ -233,14 +254,21 @@ func (d *Dataplane) release(wanted *model.Wanted) {
 		// The frontend may have passed to a newer plan, of this Service or another.
 		if srv := d.servers[vs.Frontend]; srv != nil && srv.wanted == vs {
 			d.useShared(srv, false)
+			d.countEntrance(vs, -1)
 			srv.wanted, srv.service = nil, nil
 			d.obsolete[vs.Frontend] = srv
 			d.draining.end(vs.Frontend)
-			d.setDivert(vs.Frontend, netip.AddrPort{})
+			d.setDiverts(vs.Frontend, model.Views{})
 		}
 	}
 	for _, port := range wanted.OpenPorts {
 		d.openPorts.count(port, -1)
+	}
+}
+
+func (d *Dataplane) countEntrance(vs *model.VirtualServer, delta int) {
+	if vs != nil && vs.IsEntrance() {
+		d.entrances += delta
 	}
 }
 
@@ -263,6 +291,9 @@ func (d *Dataplane) useShared(srv *server, use bool) {
 	for hairpin := range hairpinsOf(srv.wanted) {
 		d.hairpins.count(hairpin, delta)
 	}
+	for element := range elementsOf(srv.wanted) {
+		d.table.count(element, delta)
+	}
 }
 
 // Retry queues the failing Services for the next Apply.
@@ -283,5 +314,5 @@ func (d *Dataplane) Failures() map[model.ServiceName]error {
 
 // Counts returns the number of virtual servers, and of real servers that are draining.
 func (d *Dataplane) Counts() (virtualServers, draining int) {
-	return len(d.servers) - len(d.obsolete), d.draining.reals
+	return len(d.servers) - len(d.obsolete) - d.entrances, d.draining.reals
 }

@@ -47,6 +47,9 @@ func Diff(kernel Kernel, node model.NodeRules, wanted map[model.ServiceName]*mod
 		Family: kernel.Family, IPVS: dryTable{r, kernel.IPVS}, Sets: drySets{r, kernel.Sets},
 		Addresses: dryAddresses{r, kernel.Addresses}, Rules: dryRules{}, Flows: dryFlows{},
 	}, r, time.Now)
+	if kernel.Table != nil {
+		d.kernel.Table = &dryNftables{dryRun: r, real: kernel.Table}
+	}
 	d.dry = true
 	d.SetNode(node)
 	for name, w := range wanted {

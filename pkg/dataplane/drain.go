@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -90,27 +91,40 @@ func (d *Dataplane) optionsFor(vs *model.VirtualServer, draining int) ipvs.Optio
 }
 
 // retire stops new connections to real servers. UDP ones go at once, because
-// weight 0 never moves a flow.
+// weight 0 never moves a flow, unless they still serve the frontend through its outside view.
 func (d *Dataplane) retire(srv *server, leaving []ipvs.RealServer) error {
 	vs := srv.wanted
 	var failure error
+	draining := 0
 	for _, rs := range leaving {
+		isWanted := func(w model.RealServer) bool { return w.Addr == rs.Addr }
 		switch {
-		case vs.Protocol == model.UDP:
+		case vs.Protocol == model.UDP && (!vs.IsEntrance() || !slices.ContainsFunc(d.servers[vs.Balancer()].wanted.RealServers, isWanted)):
 			failure = cmp.Or(d.deleteReal(vs.Frontend, rs.Addr), failure)
 		case rs.Weight != 0:
 			rs.Weight = 0
 			failure = cmp.Or(d.updateReal(vs.Frontend, rs), failure)
 			d.draining.end(vs.Frontend)
+			fallthrough
+		default:
+			draining++
 		}
 		if failure != nil && !refusedByKernel(failure) {
 			break
 		}
 	}
-	if vs.Protocol != model.UDP {
-		d.draining.count(vs.Frontend, len(leaving), d.now(), srv.service.longestDrainCheck())
+	d.draining.count(vs.Frontend, draining, d.now(), srv.service.longestDrainCheck())
+	if failure == nil && draining == 0 && srv.hasFormerServer() {
+		return d.removeFormerServer(srv)
 	}
 	return failure
+}
+
+func (d *Dataplane) removeFormerServer(srv *server) error {
+	if err := d.deleteServer(srv.wanted.Frontend); err != nil {
+		return err
+	}
+	return d.disown(srv.wanted.Frontend, srv)
 }
 
 func (s *service) longestDrainCheck() time.Duration {
@@ -188,9 +202,17 @@ func (d *Dataplane) drainServer(srv *server) (left int, err error) {
 		deadline, gone := srv.service.gone[rs.Addr.Addr()]
 		if rs.Weight != 0 || rs.Connections > 0 && (!gone || now.Before(deadline)) {
 			left++
-		} else if err := d.deleteReal(vs.Frontend, rs.Addr); err != nil {
+			continue
+		}
+		if err := d.deleteReal(vs.Frontend, rs.Addr); err != nil {
 			return 0, err
 		}
+		if gone && !now.Before(deadline) {
+			d.severDiverted(srv, rs.Addr)
+		}
+	}
+	if left == 0 && srv.hasFormerServer() {
+		return 0, d.removeFormerServer(srv)
 	}
 	if options := d.optionsFor(vs, left); options != d.optionsFor(vs, 1) {
 		if err := d.reschedule(srv, options); err != nil {
@@ -200,4 +222,15 @@ func (d *Dataplane) drainServer(srv *server) (left int, err error) {
 		}
 	}
 	return left, nil
+}
+
+// severDiverted has the clients reset that were diverted through a virtual server to a pod that is gone.
+// Conntrack carries them, and would go on sending their packets there.
+func (d *Dataplane) severDiverted(view *server, pod netip.AddrPort) {
+	at := view.wanted.AddrPort()
+	for _, vs := range view.service.wanted.VirtualServers {
+		if vs.Protocol == view.wanted.Protocol && (vs.InsideView == at || vs.OutsideView == at) {
+			d.kernel.Flows.Sever(vs.Frontend, pod)
+		}
+	}
 }

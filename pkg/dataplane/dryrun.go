@@ -9,6 +9,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
@@ -90,7 +91,7 @@ func (s drySets) Create(name string, shape ipset.Shape) error {
 }
 
 func (s drySets) Destroy(name string) error {
-	return s.note(model.KindSet, Unwanted, model.Frontend{}, "ipset %s of another type", name)
+	return s.note(model.KindSet, Unwanted, model.Frontend{}, "ipset %s", name)
 }
 
 func (s drySets) Add(name string, entry ipset.Entry) error {
@@ -110,8 +111,8 @@ type dryAddresses struct {
 }
 
 func (a dryAddresses) HasLink() (bool, error) { return a.real.HasLink() }
-func (a dryAddresses) RuleHolds(f model.Family, mark uint32) (bool, error) {
-	return a.real.RuleHolds(f, mark)
+func (a dryAddresses) HasSteeringRule(f model.Family) (bool, error) {
+	return a.real.HasSteeringRule(f)
 }
 func (dryAddresses) DeleteLink() error                                  { return errNotInDryRun }
 func (dryAddresses) StartAdding([]vip.Local, netip.Addr) func() []error { panic(errNotInDryRun) }
@@ -131,11 +132,8 @@ func (a dryAddresses) EnsureLink() (bool, error) {
 	return true, a.note(model.KindAddress, Missing, model.Frontend{}, "interface %s", vip.LinkName)
 }
 
-func (a dryAddresses) SetRule(family model.Family, mark uint32) (bool, error) {
-	if holds, err := a.real.RuleHolds(family, mark); holds || err != nil {
-		return false, err
-	}
-	return true, a.note(model.KindRoute, Missing, model.Frontend{}, "the one ip rule from mark %#x to table %d", mark, vip.SteeringTable)
+func (a dryAddresses) DeleteSteeringRule(model.Family) error {
+	return a.note(model.KindRoute, Unwanted, model.Frontend{}, "ip rule to table %d", vip.SteeringTable)
 }
 
 func (a dryAddresses) Add(local vip.Local, _ netip.Addr) error {
@@ -154,14 +152,55 @@ func (dryRules) Backend() string                                   { return "" }
 func (dryRules) Drifted() ([]iptables.ChainID, error)              { return nil, errNotInDryRun }
 func (dryRules) Remove(_, _ func(iptables.ChainID) bool) error     { return errNotInDryRun }
 
+func (dryRules) Read(func(iptables.ChainID) bool) (map[iptables.ChainID][]string, error) {
+	return map[iptables.ChainID][]string{}, nil
+}
+
 func (dryRules) Find(_, _ func(iptables.ChainID) bool) ([]iptables.ChainID, error) {
 	return nil, errNotInDryRun
+}
+
+type dryNftables struct {
+	*dryRun
+	real nft.Table
+	// broken says that the table would be written anew, so its elements go without saying.
+	broken bool
+}
+
+func (n *dryNftables) Reader() nft.Table     { return n }
+func (*dryNftables) Disturbed() bool         { return true }
+func (n *dryNftables) Intact() (bool, error) { return n.real.Intact() }
+
+func (*dryNftables) Received() (map[nft.Destination]nft.Count, error) { return nil, errNotInDryRun }
+
+func (n *dryNftables) WriteRules() error {
+	n.broken = true
+	return n.note(model.KindRules, Altered, model.Frontend{}, "nftables table %s", nft.TableName)
+}
+
+func (n *dryNftables) List() ([]nft.Element, error) {
+	if n.broken {
+		return nil, nil
+	}
+	return n.real.List()
+}
+
+func (n *dryNftables) Change(deleted, added []nft.Element) (err error) {
+	for state, elements := range map[State][]nft.Element{Unwanted: deleted, Missing: added} {
+		for _, e := range elements {
+			if !n.broken {
+				err = errors.Join(err, n.note(model.KindSet, state, e.Key, "%v", e))
+			}
+		}
+	}
+	return err
 }
 
 type dryFlows struct{}
 
 func (dryFlows) Clean(model.Frontend, []netip.AddrPort) {}
 func (dryFlows) Admit(model.Frontend)                   {}
+func (dryFlows) Sever(model.Frontend, netip.AddrPort)   {}
 
 // dryRun is also an Observer that counts nothing.
 func (*dryRun) Wrote(model.Kind, bool) {}

@@ -1,8 +1,9 @@
 package dataplane
 
 import (
-	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
@@ -10,7 +11,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// checkFoundation keeps the fixed objects: the sets, the interface, the ip rule
+// checkFoundation keeps the fixed objects: the sets, the interface
 // and the chains. If any of them hints at drift, it reads the kernel again.
 func (d *Dataplane) checkFoundation() error {
 	if !d.recheckFixed && !d.stale {
@@ -26,7 +27,7 @@ func (d *Dataplane) checkFoundation() error {
 	if err != nil {
 		return err
 	}
-	err = cmp.Or(d.ensureSteeringRule(), d.writeRules())
+	err = d.writeRules()
 	// Virtual servers of an earlier run show that its rules were written. Their
 	// endpoints must not go stale because iptables has broken since.
 	d.started = d.started || err == nil || d.setSizes[serversSet] > 0
@@ -81,27 +82,29 @@ func (d *Dataplane) ensureLink() error {
 	return d.wrote(model.KindAddress, err, func() string { return "creating interface " + vip.LinkName })
 }
 
-func (d *Dataplane) ensureSteeringRule() error {
-	changed, err := d.kernel.Addresses.SetRule(d.kernel.Family, 1<<d.node.SteeringBit)
-	if !changed && err == nil {
-		return nil
-	}
-	return d.wrote(model.KindRoute, err, func() string { return "setting the ip rule for steering" })
-}
-
 func (d *Dataplane) writeRules() error {
-	rules := ruleWriter{family: d.kernel.Family, node: d.node}
-	outcome, err := d.kernel.Rules.Ensure(rules.chains(d.diverts, !d.divertsComplete, d.inheriting()))
+	var outcome iptables.Outcome
+	err := d.ReadDiverts()
+	if err == nil {
+		fixed := ruleWriter{family: d.kernel.Family, node: d.node}.chains(d.inheriting())
+		outcome, err = d.kernel.Rules.Ensure(slices.Concat(fixed, d.divertChains(), d.steering.frozenChains()))
+	}
 	d.rulesHold = err == nil
 	if err != nil {
 		d.observer.RulesFailed()
 		d.recheckFixed = true
 		return fmt.Errorf("writing iptables rules: %w", err)
 	}
+	if d.divertsChanged {
+		d.storedDiverts.Store(model.NewDiverts(maps.Clone(d.diverts)))
+		// The jumps that make them count may still be held back.
+		d.divertsChanged = !d.divertsComplete
+	}
 	if !outcome.Wrote {
 		return nil
 	}
 	defer func(repairing bool) { d.repairing = repairing }(d.repairing)
 	d.repairing = outcome.Repaired
-	return d.wrote(model.KindRules, nil, func() string { return "writing iptables rules" })
+	d.count(model.KindRules, func() string { return "writing iptables rules" })
+	return nil
 }

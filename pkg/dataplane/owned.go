@@ -52,7 +52,7 @@ func Owned(kernel Kernel) (Holdings, error) {
 		return Holdings{}, fmt.Errorf("listing addresses and routes: %w", err)
 	}
 	for local := range locals {
-		if local.Kind != vip.Bound || claimed[local.Addr] {
+		if local.Kind != vip.Bound || local == vip.Anchor || claimed[local.Addr] {
 			owned.Locals = append(owned.Locals, local)
 		}
 	}

@@ -17,12 +17,12 @@ const (
 	// serversSet lists the virtual servers that are ours. An entry is written
 	// before its server and removed after it.
 	serversSet set = iota
-	steeredSet
+	// entrancesSet lists the frontends whose clients are all diverted.
+	entrancesSet
 	guardedSet
 	masqueradedSet
 	keepSourceSet
 	divertedSet
-	passedSet
 	refusedSet
 	droppedSet
 	// The sets above hold frontends, each on behalf of one server. Those below do not.
@@ -37,19 +37,18 @@ const (
 )
 
 // removalOrder takes away what draws traffic first, and the guard last.
-var removalOrder = []set{steeredSet, divertedSet, passedSet, refusedSet, droppedSet, keepSourceSet, masqueradedSet, guardedSet}
+var removalOrder = []set{entrancesSet, divertedSet, refusedSet, droppedSet, keepSourceSet, masqueradedSet, guardedSet}
 
 var setDefinitions = [setCount]struct {
 	suffix string
 	holds  ipset.Type
 }{
 	serversSet:     {"SERVERS", ipset.Frontends},
-	steeredSet:     {"STEERED", ipset.Frontends},
+	entrancesSet:   {"ENTRANCES", ipset.Frontends},
 	guardedSet:     {"GUARDED", ipset.Frontends},
 	masqueradedSet: {"MASQUERADED", ipset.Frontends},
 	keepSourceSet:  {"KEEP-SOURCE", ipset.Frontends},
 	divertedSet:    {"DIVERTED", ipset.Frontends},
-	passedSet:      {"PASSED", ipset.Frontends},
 	refusedSet:     {"REFUSED", ipset.Frontends},
 	droppedSet:     {"DROPPED", ipset.Frontends},
 	allowedSet:     {"ALLOWED", ipset.FrontendsAndNet},
@@ -90,13 +89,12 @@ func (m setMask) with(s set, member bool) setMask {
 
 // setsOf returns the sets that a frontend belongs in.
 func setsOf(vs *model.VirtualServer) setMask {
-	return setMask(0).with(serversSet, true).
-		with(steeredSet, vs.Steered).
+	return setMask(0).with(serversSet, !vs.IsEntrance()).
+		with(entrancesSet, vs.IsEntrance()).
 		with(guardedSet, vs.Guarded).
 		with(masqueradedSet, vs.Masquerade == model.MasqueradeEveryone).
 		with(keepSourceSet, vs.Masquerade == model.MasqueradeNode).
 		with(divertedSet, vs.InsideView.IsValid()).
-		with(passedSet, vs.PassesPods).
 		with(refusedSet, vs.Verdict == model.Refuse).
 		with(droppedSet, vs.Verdict == model.Drop)
 }
@@ -129,12 +127,18 @@ func (d *Dataplane) leave(frontend model.Frontend, srv *server, belongs setMask,
 	return nil
 }
 
+// disown takes a virtual server that is gone, or never was ours, off our list.
+func (d *Dataplane) disown(frontend model.Frontend, srv *server) error {
+	err := d.leave(frontend, srv, 0, serversSet)
+	srv.ours = srv.ours && err != nil
+	return err
+}
+
 // leaveAll removes every entry of a frontend that has no virtual server of ours.
 func (d *Dataplane) leaveAll(frontend model.Frontend, srv *server) error {
-	if err := d.leave(frontend, srv, 0, serversSet); err != nil {
+	if err := d.disown(frontend, srv); err != nil {
 		return err
 	}
-	srv.ours = false
 	if err := d.leave(frontend, srv, 0, removalOrder...); err != nil {
 		return err
 	}

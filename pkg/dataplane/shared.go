@@ -104,14 +104,13 @@ func claimsOf(vs *model.VirtualServer) iter.Seq[netip.Addr] {
 // localsOf yields the addresses and routes that bring a frontend's packets to IPVS.
 func localsOf(vs *model.VirtualServer) iter.Seq[vip.Local] {
 	return func(yield func(vip.Local) bool) {
-		if vs.Steered && !yield(vip.Local{Kind: vip.Steered, Addr: vs.Addr}) {
-			return
-		}
 		switch vs.Claim {
 		case model.Bound:
 			yield(vip.Local{Kind: vip.Bound, Addr: vs.Addr})
 		case model.Routed:
-			yield(vip.Local{Kind: vip.Routed, Addr: vs.Addr})
+			if vs.Addr.Is6() || yield(vip.Anchor) {
+				yield(vip.Local{Kind: vip.Routed, Addr: vs.Addr})
+			}
 		}
 	}
 }

@@ -3,6 +3,7 @@ package dataplane
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
@@ -25,8 +26,10 @@ func (s *sweeper) try(step func() error) {
 func (d *Dataplane) sweep() error {
 	var s sweeper
 	for frontend, srv := range d.obsolete {
-		s.try(func() error { return d.leave(frontend, srv, 0, steeredSet, divertedSet) })
+		srv.wasEntrance = srv.wasEntrance || srv.member.has(entrancesSet)
+		s.try(func() error { return d.leave(frontend, srv, 0, entrancesSet, divertedSet) })
 	}
+	s.try(d.retireSteering)
 	s.try(d.lingerUnbound)
 	for local := range d.locals.unused {
 		if !d.stillServes(local) {
@@ -55,9 +58,9 @@ func (d *Dataplane) removeServer(frontend model.Frontend, srv *server) error {
 		if err := d.deleteServer(frontend); err != nil {
 			return err
 		}
-		if frontend.Protocol == model.UDP {
-			d.kernel.Flows.Clean(frontend, nil)
-		}
+	}
+	if frontend.Protocol == model.UDP && (srv.ours || srv.wasEntrance) {
+		d.kernel.Flows.Clean(frontend, nil)
 	}
 	if err := d.leaveAll(frontend, srv); err != nil {
 		return err
@@ -68,9 +71,12 @@ func (d *Dataplane) removeServer(frontend model.Frontend, srv *server) error {
 }
 
 // stillServes reports whether an unused object must stay, because what replaces
-// it is not there yet, or because the node's connections linger on its address.
+// it is not there yet, or because connections linger on its address.
 func (d *Dataplane) stillServes(local vip.Local) bool {
-	for _, kind := range []vip.Kind{vip.Bound, vip.Routed, vip.Steered} {
+	if local.Kind == vip.Steered {
+		return d.steering.steers(local.Addr)
+	}
+	for _, kind := range []vip.Kind{vip.Bound, vip.Routed} {
 		if other := (vip.Local{Kind: kind, Addr: local.Addr}); d.locals.used(other) && d.locals.presence(other) == absent {
 			return true
 		}
@@ -82,25 +88,25 @@ func (d *Dataplane) stillServes(local vip.Local) bool {
 	return !checked || lingers && (local.Kind == vip.Routed || d.locals.presence(vip.Local{Kind: vip.Routed, Addr: local.Addr}) == absent)
 }
 
-// losesClaim reports whether removing an object leaves an address that is still served, but only steered.
+// losesClaim reports whether removing an object leaves an address that is still served, but only diverted.
 func (d *Dataplane) losesClaim(local vip.Local) bool {
-	return local.Kind != vip.Steered && !d.claimed.used(local.Addr) && d.locals.used(vip.Local{Kind: vip.Steered, Addr: local.Addr})
+	return local.Kind != vip.Steered && !d.claimed.used(local.Addr) && d.table.elements.used(externalAddress(local.Addr))
 }
 
-// lingerUnbound protects the node's own connections to an external address that
-// was bound, as under kube-proxy. They have that address as their source, and
-// would break once it is not local. So it gets a local route, whose source for
-// new connections is the node's, until the last of them has closed.
+// lingerUnbound protects connections to an external address that was bound, as under kube-proxy.
+// Those of a former virtual server need it to be local, and so do the node's own, which have it as
+// their source. So it gets a local route, whose source for new connections is the node's, until
+// the last of them has closed.
 func (d *Dataplane) lingerUnbound() error {
-	var sources map[netip.Addr]bool
+	var inUse map[netip.Addr]bool
 	for local := range d.locals.unused {
 		if _, checked := d.lingering[local.Addr]; checked || !d.losesClaim(local) {
 			continue
 		}
-		if sources == nil {
+		if inUse == nil {
 			var err error
-			if sources, err = d.kernel.Addresses.SocketSources(d.kernel.Family); err != nil {
-				return fmt.Errorf("listing the node's sockets: %w", err)
+			if inUse, err = d.addressesInUse(); err != nil {
+				return err
 			}
 		}
 		// A socket may take a bound address as its source at any moment, so only a route can be found idle.
@@ -113,7 +119,22 @@ func (d *Dataplane) lingerUnbound() error {
 				return err
 			}
 		}
-		d.lingering[local.Addr] = bound || sources[local.Addr]
+		d.lingering[local.Addr] = bound || inUse[local.Addr]
 	}
 	return nil
+}
+
+func (d *Dataplane) addressesInUse() (map[netip.Addr]bool, error) {
+	sources, err := d.kernel.Addresses.SocketSources(d.kernel.Family)
+	if err != nil {
+		return nil, fmt.Errorf("listing the node's sockets: %w", err)
+	}
+	inUse := map[netip.Addr]bool{}
+	maps.Copy(inUse, sources)
+	for frontend, srv := range d.servers {
+		if srv.hasFormerServer() {
+			inUse[frontend.Addr] = true
+		}
+	}
+	return inUse, nil
 }

@@ -36,6 +36,18 @@ func (u *update) fail(err error) {
 	u.err = cmp.Or(u.err, err)
 }
 
+// dropWithoutViews leaves a frontend as it is if a view that it needs could not be written.
+func (u *update) dropWithoutViews() {
+	grown := make(map[model.Frontend]bool, len(u.grown))
+	for _, g := range u.grown {
+		grown[g.wanted.Frontend] = true
+	}
+	u.grown = slices.DeleteFunc(u.grown, func(g grownServer) bool {
+		vs := g.wanted
+		return !grown[vs.Balancer()] || vs.InsideView.IsValid() && !grown[model.FrontendAt(vs.InsideView, vs.Protocol)]
+	})
+}
+
 // grow adds what a Service lacks, and takes nothing away that serves a client.
 func (d *Dataplane) grow(s *service) *update {
 	u := &update{service: s, grown: make([]grownServer, 0, len(s.wanted.VirtualServers))}
@@ -65,12 +77,13 @@ func (d *Dataplane) grow(s *service) *update {
 		u.fail(err)
 		return err != nil
 	})
-	for _, g := range u.grown {
-		d.setDivert(g.wanted.Frontend, g.wanted.InsideView)
+	if u.err != nil {
+		u.dropWithoutViews()
 	}
-	u.awaitsRules = (d.divertsChanged || !d.divertsComplete) && slices.ContainsFunc(u.grown, func(g grownServer) bool {
-		return g.wanted.InsideView.IsValid() || g.member.has(divertedSet)
-	})
+	for _, g := range u.grown {
+		awaited := d.setDiverts(g.wanted.Frontend, viewsOf(g.wanted))
+		u.awaitsRules, s.flowsCleaned = u.awaitsRules || awaited, s.flowsCleaned && !awaited
+	}
 	s.flowsCleaned = s.flowsCleaned && d.writes == before
 	d.finish(u)
 	return u
@@ -94,15 +107,16 @@ func (d *Dataplane) growServer(u *update, srv *server) (leaving []ipvs.RealServe
 	if exists && !srv.ours {
 		if !vs.Reserved {
 			d.useShared(srv, false)
+			d.setDiverts(vs.Frontend, model.Views{})
 			return nil, cmp.Or(d.leaveAll(vs.Frontend, srv), fmt.Errorf("%v: %w", vs.Frontend, ErrForeign))
 		}
 		if err := d.reclaim(u.service, live); err != nil {
 			return nil, err
 		}
 	}
-	d.vanished = d.vanished || !exists && srv.ours
-	if err := d.guard(srv, exists); err != nil {
-		return nil, err
+	d.vanished = d.vanished || !exists && srv.ours && !vs.IsEntrance()
+	if err := d.guard(srv, exists); err != nil || vs.IsEntrance() {
+		return live, err
 	}
 	missing, altered, leaving := compareReals(vs, live)
 	switch wanted := d.optionsFor(vs, len(leaving)); {
@@ -154,7 +168,7 @@ func (d *Dataplane) guard(srv *server, exists bool) error {
 	vs := srv.wanted
 	d.useShared(srv, true)
 	if vs.Guarded {
-		if !exists && !d.rulesHold {
+		if !exists && !srv.member.has(entrancesSet) && !d.rulesHold {
 			return fmt.Errorf("%v stays closed until the rules that enforce its source ranges are written", vs.Frontend)
 		}
 		if err := d.allow(vs.Frontend, srv, vs.SourceRanges); err != nil {
@@ -166,10 +180,17 @@ func (d *Dataplane) guard(srv *server, exists bool) error {
 			return err
 		}
 	}
-	if err := d.join(vs.Frontend, srv, setsOf(vs), guardedSet, masqueradedSet, keepSourceSet, passedSet, serversSet); err != nil {
+	belongs := setsOf(vs).with(serversSet, exists || !vs.IsEntrance())
+	if !exists && !srv.member.has(entrancesSet) {
+		// A new frontend has no client that these could take from what serves it now.
+		if err := d.join(vs.Frontend, srv, belongs, refusedSet, droppedSet, divertedSet); err != nil {
+			return err
+		}
+	}
+	if err := d.join(vs.Frontend, srv, belongs, guardedSet, masqueradedSet, keepSourceSet, serversSet); err != nil {
 		return err
 	}
-	srv.ours = true
+	srv.ours = srv.ours || belongs.has(serversSet)
 	return nil
 }
 
@@ -234,60 +255,9 @@ func (d *Dataplane) attract(srv *server) error {
 	}
 	if d.inheriting() {
 		// Our nat rules must divert from the moment that they replace the other proxy's.
-		return d.join(vs.Frontend, srv, setsOf(vs), steeredSet, divertedSet)
+		return d.join(vs.Frontend, srv, setsOf(vs), entrancesSet, divertedSet)
 	}
-	return d.join(vs.Frontend, srv, setsOf(vs), steeredSet)
-}
-
-// shrink takes away what the grown frontends of a Service no longer need.
-func (d *Dataplane) shrink(u *update) {
-	before := d.writes
-	d.repairing = u.service.written
-	for _, g := range u.grown {
-		if errors.Is(u.err, bounded.ErrStuck) {
-			break
-		}
-		u.fail(d.shrinkServer(g.server, g.leaving))
-	}
-	if s := u.service; !s.flowsCleaned || d.writes != before {
-		d.cleanFlows(u)
-		s.flowsCleaned = u.err == nil
-	}
-	u.service.written = u.service.written || u.err == nil
-	d.finish(u)
-}
-
-func (d *Dataplane) shrinkServer(srv *server, leaving []ipvs.RealServer) error {
-	vs, belongs := srv.wanted, setsOf(srv.wanted)
-	if err := d.join(vs.Frontend, srv, belongs, divertedSet, refusedSet, droppedSet); err != nil {
-		return err
-	}
-	if err := d.retire(srv, leaving); err != nil {
-		return err
-	}
-	if err := d.leave(vs.Frontend, srv, belongs, removalOrder...); err != nil {
-		return err
-	}
-	return d.allow(vs.Frontend, srv, vs.SourceRanges)
-}
-
-// cleanFlows covers all of a Service's UDP frontends, since one's flows may be diverted to another.
-func (d *Dataplane) cleanFlows(u *update) {
-	for _, g := range u.grown {
-		vs := g.wanted
-		if vs.Protocol != model.UDP {
-			continue
-		}
-		reals := vs.RealServers
-		if vs.InsideView.IsValid() {
-			reals = slices.Concat(reals, d.servers[model.FrontendAt(vs.InsideView, vs.Protocol)].wanted.RealServers)
-		}
-		live := make([]netip.AddrPort, len(reals))
-		for i, rs := range reals {
-			live[i] = rs.Addr
-		}
-		d.kernel.Flows.Clean(vs.Frontend, live)
-	}
+	return d.join(vs.Frontend, srv, setsOf(vs), entrancesSet)
 }
 
 func (d *Dataplane) finish(u *update) {

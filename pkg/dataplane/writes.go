@@ -31,9 +31,15 @@ func (d *Dataplane) wrote(kind model.Kind, err error, describe func() string) er
 		d.stale = d.stale || !refusedByKernel(err)
 		return fmt.Errorf("%s: %w", describe(), err)
 	}
+	d.count(kind, describe)
+	return nil
+}
+
+// count accounts for a write that was made.
+func (d *Dataplane) count(kind model.Kind, describe func() string) {
 	d.writes++
 	if d.dry {
-		return nil
+		return
 	}
 	d.observer.Wrote(kind, d.repairing)
 	if d.repairing {
@@ -44,7 +50,6 @@ func (d *Dataplane) wrote(kind model.Kind, err error, describe func() string) er
 	} else if log := klog.V(4); log.Enabled() {
 		log.InfoS("Wrote to the kernel", "family", d.kernel.Family, "change", describe())
 	}
-	return nil
 }
 
 func (d *Dataplane) endRepairs() {

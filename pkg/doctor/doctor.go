@@ -63,7 +63,7 @@ func Examine(ctx context.Context, cfg *config.Config, running bool) []Finding {
 		run func() string
 	}{
 		{"modules", x.modules}, {"sysctls", x.sysctls}, {"conntrack", x.conntrack}, {"ipvs-table", x.connectionTable},
-		{"iptables", x.iptables}, {"marks", x.marks}, {"routing", x.routing},
+		{"iptables", x.iptables}, {"nftables", x.nftables}, {"marks", x.marks},
 		{"other-proxy", func() string { return x.otherProxy(ctx) }}, {"api", func() string { return x.api(ctx) }},
 	} {
 		before := len(x.findings)

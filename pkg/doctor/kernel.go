@@ -14,7 +14,7 @@ import (
 // neededModules are those that the proxy or its rules use, whatever the configuration.
 var neededModules = strings.Fields(`ip_vs dummy nf_conntrack nf_conntrack_netlink nf_nat
 	ip_set ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportip ip_set_hash_ipportnet
-	xt_set xt_mark xt_connmark xt_conntrack xt_addrtype xt_nat xt_MASQUERADE xt_REDIRECT xt_TCPMSS ipt_REJECT`)
+	xt_set xt_mark xt_connmark xt_conntrack xt_addrtype xt_nat xt_MASQUERADE xt_REDIRECT xt_ipvs ipt_REJECT`)
 
 func (x *examination) modules() string {
 	var unknown []string

@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
 )
 
 // A node that is ill may drop even its own packets.
@@ -100,7 +101,7 @@ func fetch(ctx context.Context, address netip.AddrPort, path string) string {
 
 func (x *examination) hasKubeProxyRules() bool {
 	for _, family := range x.families {
-		if found, _ := kubeproxy.HasTable(family); found { // A kernel without nftables has none.
+		if found, _ := nft.HasTable(family, kubeproxy.TableName); found { // A kernel without nftables has none.
 			return true
 		}
 		for _, backend := range x.backends[family] {

@@ -10,7 +10,8 @@ import (
 	"strings"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kmod"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
 )
 
 func (x *examination) iptables() string {
@@ -47,7 +48,7 @@ func countRules(backend iptables.Backend) (count int) {
 }
 
 // markUse finds the marks that a rule, as iptables-save prints it, matches or sets.
-var markUse = regexp.MustCompile(`--(mark|set-xmark|tproxy-mark) (0x[0-9a-f]+)(?:/(0x[0-9a-f]+))?`)
+var markUse = regexp.MustCompile(`-[mj] (mark|connmark|MARK|CONNMARK) (?:! )?--(?:mark|set-xmark) (0x[0-9a-f]+)`)
 
 func (x *examination) marks() string {
 	for _, backend := range slices.Concat(x.backends[:]...) {
@@ -59,36 +60,36 @@ func (x *examination) marks() string {
 			}
 		}
 	}
-	return fmt.Sprintf("no other rule uses bit %d (steering) or %d (masquerade)", x.cfg.SteeringBit, x.cfg.MasqueradeBit)
+	return fmt.Sprintf("no other rule uses bit %d of the packet mark, or bit %d of the connection mark", x.cfg.MasqueradeBit, x.cfg.FlowBit)
 }
 
+// examineRule warns of a program that relies on a bit which we set on the flows that we masquerade.
 func (x *examination) examineRule(where, chain, rule string) {
-	steering, masquerade := uint64(1)<<x.cfg.SteeringBit, uint64(1)<<x.cfg.MasqueradeBit
 	for _, use := range markUse.FindAllStringSubmatch(rule, -1) {
 		// The pattern admits only hexadecimal numbers.
 		value, _ := strconv.ParseUint(use[2], 0, 64)
-		mask, _ := strconv.ParseUint(cmp.Or(use[3], "0xffffffff"), 0, 64)
-		switch {
-		case value&steering != 0:
-			x.fail(fmt.Sprintf("%s uses mark bit %d, which steers external addresses", where, x.cfg.SteeringBit), "choose a free bit with --steering-mark-bit")
-		case value&masquerade != 0 && !strings.HasPrefix(chain, "KUBE-"):
-			x.warn(fmt.Sprintf("%s uses mark bit %d, which asks for masquerade", where, x.cfg.MasqueradeBit), "unless that is meant, choose a free bit with --iptables-masquerade-bit")
-		case use[1] != "mark" && mask&steering != 0:
-			x.warn(fmt.Sprintf("%s overwrites mark bit %d", where, x.cfg.SteeringBit), "give that rule a narrower mask, if it can meet packets to Services")
+		mark, bit, flag := "packet", x.cfg.MasqueradeBit, "--iptables-masquerade-bit"
+		if strings.EqualFold(use[1], "connmark") {
+			mark, bit, flag = "connection", x.cfg.FlowBit, "--steering-mark-bit"
+		}
+		if value&(1<<bit) != 0 && !strings.HasPrefix(chain, "KUBE-") {
+			x.warn(fmt.Sprintf("%s uses bit %d of the %s mark, which the proxy sets on flows that it masquerades", where, bit, mark),
+				"if that rule can meet Service traffic, choose a free bit with "+flag)
 		}
 	}
 }
 
-func (x *examination) routing() string {
-	addresses := vip.New()
-	for _, family := range x.families {
-		clashes, err := addresses.Clashes(family, 1<<x.cfg.SteeringBit)
-		if err != nil {
-			x.warn(fmt.Sprintf("the %v ip rules cannot be read: %v", family, err), "use a kernel with policy routing (CONFIG_IP_MULTIPLE_TABLES)")
-		}
-		for _, clash := range clashes {
-			x.warn(clash, "move that program to another table or a later priority, or choose a free bit with --steering-mark-bit")
+func (x *examination) nftables() string {
+	if !nft.Available() {
+		x.warn("the kernel has no nf_tables, so: "+nft.Losses(), "install or allow the module nf_tables, and restart the proxy")
+		return ""
+	}
+	for _, feature := range nft.Features() {
+		for _, name := range feature.Modules {
+			if state := kmod.Find(name); state == kmod.Missing || state == kmod.Banned {
+				x.warn(fmt.Sprintf("the module %s cannot be loaded, so %s", name, feature.Loss), "install or allow it, and restart the proxy")
+			}
 		}
 	}
-	return fmt.Sprintf("no other ip rule or route meets table %d", vip.SteeringTable)
+	return "the kernel can run the rules of the table " + nft.TableName
 }

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
@@ -27,7 +29,7 @@ type Inspector struct {
 	// Daemon is nil where there are only objects, and no node. Then only Services may be called.
 	Daemon *Daemon
 
-	// These let one call at a time use the daemon's Table and IngressOf, and its Kernels.
+	// These let one call at a time use the daemon's Table, Counters and IngressOf, and its Kernels.
 	reading, diffing sync.Mutex
 }
 
@@ -37,8 +39,10 @@ type Daemon struct {
 	Started   time.Time
 	Arguments []string
 	// These are handles that nothing else uses, but for the Rules that the proxy writes with.
-	Table     ipvs.Table
-	Kernels   [2]dataplane.Kernel
+	Table   ipvs.Table
+	Kernels [2]dataplane.Kernel
+	// Counters has nil for a kernel without nf_tables.
+	Counters  [2]nft.Table
 	IngressOf func(source netip.Addr) (vip.Ingress, error)
 	// Listed reports whether the first lists are whole, and Trouble why the API server is not followed.
 	Listed  func() bool
@@ -60,17 +64,39 @@ func (in *Inspector) input(name model.ServiceName, family model.Family) plan.Inp
 	input.Service, input.Slices = in.Tracker.Lookup(name)
 	if in.Daemon != nil {
 		input.Ramps, input.Now = in.Daemon.Proxy.Ramps(name, family), in.Daemon.Proxy.Now()
+		input.Diverts = in.Daemon.Proxy.Diverts(family)
 	}
 	return input
 }
 
-func (in *Inspector) usage(f model.Frontend) (usage ipvs.Usage, found bool, err error) {
+// usage returns what IPVS has counted for a frontend.
+func (in *Inspector) usage(f *plan.Frontend) (ipvs.Usage, bool, error) {
 	in.reading.Lock()
 	defer in.reading.Unlock()
-	if usage, found, err = in.Daemon.Table.Usage(f); err != nil {
-		err = fmt.Errorf("reading virtual server %v: %w", f, err)
+	usage, found, err := in.Daemon.Table.Usage(f.Balancer())
+	if err == nil && f.IsEntrance() {
+		var former ipvs.Usage
+		former, _, err = in.Daemon.Table.Usage(f.Frontend)
+		addConnections(&usage, former)
 	}
-	return usage, found, err
+	if err != nil {
+		return ipvs.Usage{}, false, fmt.Errorf("reading the virtual server of %v: %w", f.Frontend, err)
+	}
+	return usage, found, nil
+}
+
+// addConnections adds those that still drain from the virtual server of kube-proxy, or of an
+// earlier release. Its totals are left out, since they would fall when it goes.
+func addConnections(usage *ipvs.Usage, former ipvs.Usage) {
+	usage.Active, usage.Inactive = usage.Active+former.Active, usage.Inactive+former.Inactive
+	for _, rs := range former.Reals {
+		at := slices.IndexFunc(usage.Reals, func(other ipvs.RealUsage) bool { return other.Addr == rs.Addr })
+		if at < 0 {
+			at, usage.Reals = len(usage.Reals), append(usage.Reals, ipvs.RealUsage{Addr: rs.Addr})
+		}
+		usage.Reals[at].Active += rs.Active
+		usage.Reals[at].Inactive += rs.Inactive
+	}
 }
 
 // requireListed refuses to answer from a part of the cluster.

@@ -63,7 +63,7 @@ type Service struct {
 	Problems  []Problem  `json:"problems,omitempty"`
 }
 
-// Frontend is one virtual server.
+// Frontend is an address, port and protocol that clients dial.
 type Frontend struct {
 	Address  netip.AddrPort `json:"address"`
 	Protocol string         `json:"protocol"`
@@ -74,7 +74,9 @@ type Frontend struct {
 	SourceRanges []netip.Prefix `json:"sourceRanges,omitzero"`
 	// InsideView is where pods and the node are diverted to.
 	InsideView netip.AddrPort `json:"insideView,omitzero"`
-	// Fate is that of a connection which is admitted, and not diverted.
+	// VirtualServer is where IPVS balances its other clients. It is absent if that is the Address.
+	VirtualServer netip.AddrPort `json:"virtualServer,omitzero"`
+	// Fate is that of a connection which is admitted, and not diverted to the InsideView.
 	Fate plan.Fate `json:"fate"`
 	// Missing says that the kernel lacks it.
 	Missing   bool       `json:"missing,omitempty"`

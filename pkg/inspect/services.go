@@ -51,7 +51,7 @@ func (in *Inspector) frontend(planned *plan.Frontend) (Frontend, error) {
 	f := Frontend{
 		Address: planned.AddrPort(), Protocol: protocolName(planned.Protocol), Type: planned.Kind, PortName: planned.PortName,
 		Balancing:  Balancing{b.Scheduler, b.HashPort, b.AffinitySeconds, b.MaxConnections},
-		InsideView: planned.InsideView, Fate: planned.Fate(), Endpoints: make([]Endpoint, len(planned.Endpoints)),
+		InsideView: planned.InsideView, VirtualServer: planned.OutsideView, Fate: planned.Fate(), Endpoints: make([]Endpoint, len(planned.Endpoints)),
 	}
 	if planned.Guarded {
 		f.SourceRanges = append([]netip.Prefix{}, planned.SourceRanges...)
@@ -64,7 +64,7 @@ func (in *Inspector) frontend(planned *plan.Frontend) (Frontend, error) {
 	if in.Daemon == nil {
 		return f, nil
 	}
-	usage, found, err := in.usage(planned.Frontend)
+	usage, found, err := in.usage(planned)
 	f.Missing = !found
 	f.count(usage.Reals)
 	return f, err

@@ -4,10 +4,13 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
@@ -19,6 +22,10 @@ const maxRealsWithSeries = 10_000
 func (in *Inspector) Traffic(selected config.ServiceMetrics) iter.Seq2[metrics.FrontendTraffic, error] {
 	return func(yield func(metrics.FrontendTraffic, error) bool) {
 		nodes := in.nodes()
+		var received [2]func() (map[nft.Destination]nft.Count, error)
+		for _, family := range in.Families {
+			received[family] = sync.OnceValues(func() (map[nft.Destination]nft.Count, error) { return in.received(family) })
+		}
 		for _, s := range in.Tracker.Services() {
 			if !in.isSelected(s, selected) {
 				continue
@@ -27,7 +34,12 @@ func (in *Inspector) Traffic(selected config.ServiceMetrics) iter.Seq2[metrics.F
 				frontends := nodes[family].Describe(in.input(s.Name, family)).Frontends
 				perEndpoint := selected.PerEndpoint && countRealServers(frontends) <= maxRealsWithSeries
 				for _, f := range frontends {
-					usage, found, err := in.usage(f.Frontend)
+					usage, found, err := in.usage(&f)
+					if err == nil && f.IsEntrance() && in.Daemon.Counters[family] != nil {
+						var counts map[nft.Destination]nft.Count
+						counts, err = received[family]()
+						setReceived(&usage, f.Frontend, counts)
+					}
 					traffic := metrics.FrontendTraffic{Traffic: usage.Traffic, Service: s.Name, Frontend: f.Frontend, Type: string(f.Kind)}
 					if perEndpoint {
 						traffic.Endpoints = endpointTraffic(f.Endpoints, usage.Reals)
@@ -38,6 +50,24 @@ func (in *Inspector) Traffic(selected config.ServiceMetrics) iter.Seq2[metrics.F
 				}
 			}
 		}
+	}
+}
+
+func (in *Inspector) received(family model.Family) (map[nft.Destination]nft.Count, error) {
+	in.reading.Lock()
+	defer in.reading.Unlock()
+	return in.Daemon.Counters[family].Received()
+}
+
+// setReceived replaces IPVS's count of a diverted frontend's packets from clients, of which it sees few.
+func setReceived(usage *ipvs.Usage, f model.Frontend, counts map[nft.Destination]nft.Count) {
+	set := func(traffic *ipvs.Traffic, endpoint netip.AddrPort) {
+		count := counts[nft.Destination{Frontend: f, Endpoint: endpoint}]
+		traffic.PacketsIn, traffic.BytesIn = count.Packets, count.Bytes
+	}
+	set(&usage.Traffic, netip.AddrPort{})
+	for i := range usage.Reals {
+		set(&usage.Reals[i].Traffic, usage.Reals[i].Addr)
 	}
 }
 

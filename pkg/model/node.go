@@ -10,7 +10,7 @@ type Binding uint8
 
 // The values of --vip-binding.
 const (
-	// BindCluster binds ClusterIPs and steers external addresses per port.
+	// BindCluster binds ClusterIPs alone.
 	BindCluster Binding = iota
 	// BindAll also binds external addresses, as kube-proxy does.
 	BindAll

@@ -36,11 +36,25 @@ type VirtualServer struct {
 	// InsideView, if valid, is another virtual server of the same Service and
 	// protocol. Pods and the node are diverted to it.
 	InsideView netip.AddrPort
+	// OutsideView, if valid, is the same for every other client. The frontend then has no
+	// virtual server of its own, and no Balancing or RealServers. The view comes earlier in the list.
+	OutsideView netip.AddrPort
+}
+
+// IsEntrance reports whether all of a frontend's clients are diverted.
+func (v *VirtualServer) IsEntrance() bool { return v.OutsideView.IsValid() }
+
+// Balancer returns the virtual server that picks an endpoint for outside clients.
+func (v *VirtualServer) Balancer() Frontend {
+	if v.IsEntrance() {
+		return FrontendAt(v.OutsideView, v.Protocol)
+	}
+	return v.Frontend
 }
 
 func (v VirtualServer) equal(other VirtualServer) bool {
 	return v.Frontend == other.Frontend && v.Handling == other.Handling && v.Balancing == other.Balancing &&
-		v.InsideView == other.InsideView && slices.Equal(v.RealServers, other.RealServers) &&
+		v.InsideView == other.InsideView && v.OutsideView == other.OutsideView && slices.Equal(v.RealServers, other.RealServers) &&
 		slices.Equal(v.SourceRanges, other.SourceRanges)
 }
 
@@ -48,11 +62,6 @@ func (v VirtualServer) equal(other VirtualServer) bool {
 type Handling struct {
 	// Claim makes the whole address local. Its other ports are then refused.
 	Claim Claim
-	// Steered makes this one port local.
-	Steered bool
-	// PassesPods exempts pods from steering. They are diverted, and the endpoint
-	// that they are given may be this very frontend, on the node that owns the address.
-	PassesPods bool
 	// Reserved says that the address was allocated to this Service alone, so a
 	// virtual server found there cannot be another program's.
 	Reserved bool
@@ -125,9 +134,10 @@ type RealServer struct {
 
 // NodeRules are the facts about a node that its fixed rules depend on.
 type NodeRules struct {
-	Pods                       PodDetector
-	MasqueradeAll              bool
-	MasqueradeBit, SteeringBit uint8
+	Pods          PodDetector
+	MasqueradeAll bool
+	// MasqueradeBit is of the packet's mark, and FlowBit of the connection's.
+	MasqueradeBit, FlowBit uint8
 	// NodeIP, if valid, is the source of the node's packets to Routed addresses.
 	NodeIP netip.Addr
 }

@@ -188,13 +188,13 @@ func TestPreferLocalViews(t *testing.T) {
 		edits []edit
 		want  []string
 	}{
-		"all":                       {[]edit{annotated("prefer-local=all"), both}, []string{"10.96.0.1:80 [1h] bound", "203.0.113.1:80 [1h] steered masquerade-all"}},
-		"a ready one before ours":   {[]edit{annotated("prefer-local=all"), pods("1 here terminating", "2")}, []string{"10.96.0.1:80 [2] bound", "203.0.113.1:80 [2] steered masquerade-all"}},
-		"ours before a hinted one":  {[]edit{annotated("prefer-local=all"), pods("1 here forZone=west", "2 forZone=east")}, []string{"10.96.0.1:80 [1h] bound", "203.0.113.1:80 [1h] steered masquerade-all"}},
-		"external":                  {[]edit{annotated("prefer-local=external"), both}, []string{inside, "10.96.0.1:80 [1h] bound" + diverted, "203.0.113.1:80 [1h] steered masquerade-all" + diverted}},
-		"internal Local wins":       {[]edit{annotated("prefer-local=external"), internalLocal, pods("2")}, []string{"10.96.0.1:61080 [2] bound refuse", "10.96.0.1:80 [] bound drop", "203.0.113.1:80 [2] steered masquerade-all" + diverted}},
-		"external Local wins":       {[]edit{annotated("prefer-local=all"), externalLocal, pods("2")}, []string{"10.96.0.1:80 [2] bound", "203.0.113.1:80 [] steered masquerade-node drop inside=10.96.0.1:80"}},
-		"diverts need no endpoints": {[]edit{annotated("prefer-local=external")}, []string{"10.96.0.1:61080 [] bound refuse", "10.96.0.1:80 [] bound refuse" + diverted, "203.0.113.1:80 [] steered masquerade-all refuse" + diverted}},
+		"all":                       {[]edit{annotated("prefer-local=all"), both}, []string{"10.96.0.1:80 [1h] bound", "203.0.113.1:80 [1h] entrance masquerade-all"}},
+		"a ready one before ours":   {[]edit{annotated("prefer-local=all"), pods("1 here terminating", "2")}, []string{"10.96.0.1:80 [2] bound", "203.0.113.1:80 [2] entrance masquerade-all"}},
+		"ours before a hinted one":  {[]edit{annotated("prefer-local=all"), pods("1 here forZone=west", "2 forZone=east")}, []string{"10.96.0.1:80 [1h] bound", "203.0.113.1:80 [1h] entrance masquerade-all"}},
+		"external":                  {[]edit{annotated("prefer-local=external"), both}, []string{inside, "10.96.0.1:80 [1h] bound" + diverted, "203.0.113.1:80 [1h] entrance masquerade-all" + diverted}},
+		"internal Local wins":       {[]edit{annotated("prefer-local=external"), internalLocal, pods("2")}, []string{"10.96.0.1:61080 [2] bound refuse", "10.96.0.1:80 [] bound drop", "203.0.113.1:80 [2] entrance masquerade-all" + diverted}},
+		"external Local wins":       {[]edit{annotated("prefer-local=all"), externalLocal, pods("2")}, []string{"10.96.0.1:80 [2] bound", "203.0.113.1:80 [] entrance masquerade-node drop inside=10.96.0.1:80"}},
+		"diverts need no endpoints": {[]edit{annotated("prefer-local=external")}, []string{"10.96.0.1:61080 [] bound refuse", "10.96.0.1:80 [] bound refuse" + diverted, "203.0.113.1:80 [] entrance masquerade-all refuse" + diverted}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if diff := cmp.Diff(tc.want, describe(planFor(append(tc.edits, loadBalancer())...))); diff != "" {

@@ -25,6 +25,8 @@ const (
 	LoadBalancerIP Kind = "LoadBalancerIP"
 	// InsideView is a spare port of the ClusterIP, which pods and the node are diverted to.
 	InsideView Kind = "InsideView"
+	// outsideView balances for another frontend, and is described as a part of that.
+	outsideView Kind = "OutsideView"
 )
 
 // Frontend is a virtual server, with every endpoint that was considered for it.
@@ -73,6 +75,7 @@ func (p *planner) roomForLeftOut() int {
 
 func (p *planner) describe(f frontend, port tracker.Port, v view) {
 	described := Frontend{VirtualServer: f.VirtualServer, Kind: f.kind, PortName: port.Name}
+	described.Balancing, described.RealServers = v.balancing, v.reals
 	weights := make(map[netip.AddrPort]uint32, len(v.reals))
 	for _, rs := range v.reals {
 		weights[rs.Addr] = rs.Weight

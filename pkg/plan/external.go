@@ -25,8 +25,7 @@ func (p *planner) planExternalAddresses(external *tracker.External) {
 		}
 		vs := newFrontend(model.Frontend{Addr: addr}, ExternalIP)
 		// The node's own address is local already, and its other ports are the host's.
-		vs.Steered = !p.holds(addr)
-		if vs.Steered && p.settings.BindingInForce() == model.BindAll {
+		if p.settings.Binding == model.BindAll && !p.holds(addr) {
 			vs.Claim = model.Bound
 		}
 		if inSorted(external.LoadBalancerIPs, addr) {

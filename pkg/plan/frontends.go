@@ -13,6 +13,15 @@ type frontend struct {
 	kind Kind
 }
 
+// The range of NodePorts that Calico expects by default.
+const firstUsualNodePort, lastUsualNodePort = 30000, 32767
+
+// needsOutsideView is true for external addresses, which the node need not hold. It is also true for
+// a NodePort that Calico would take for a port of the host's, and so keep from the pods' policies.
+func (f *frontend) needsOutsideView() bool {
+	return f.kind != NodePort || f.Protocol == model.SCTP || f.Port < firstUsualNodePort || f.Port > lastUsualNodePort
+}
+
 func newFrontend(f model.Frontend, kind Kind) frontend {
 	return frontend{model.VirtualServer{Frontend: f}, kind}
 }
@@ -31,10 +40,8 @@ func (p *planner) planPort(port tracker.Port, endpoints selection) {
 
 	inside := clusterIP
 	if divertsClusterIP || divertsExternals && p.service.InternalLocal {
-		inside = p.onClusterIP(p.sparePort(port), port.Protocol, InsideView)
-		closed := views.inside
-		closed.verdict = model.Refuse
-		if !p.add(inside, port, closed) {
+		inside = p.onClusterIP(p.insidePort(port, append(externals, clusterIP)), port.Protocol, InsideView)
+		if !p.add(inside, port, closed(views.inside)) {
 			return
 		}
 	}
@@ -50,10 +57,23 @@ func (p *planner) planPort(port tracker.Port, endpoints selection) {
 			f.Masquerade = model.MasqueradeNode
 		}
 		if divertsExternals {
-			f.InsideView, f.PassesPods = inside.AddrPort(), f.Steered && isAmong(endpoints.chosen, f.AddrPort())
+			f.InsideView = inside.AddrPort()
+		}
+		if f.needsOutsideView() {
+			outside := p.onClusterIP(p.outsidePort(f.Frontend), port.Protocol, outsideView)
+			if !p.add(outside, port, closed(views.external)) {
+				return
+			}
+			f.OutsideView = outside.AddrPort()
 		}
 		p.add(f, port, views.external)
 	}
+}
+
+// closed is for a view on a spare port, which serves only the clients that are diverted to it.
+func closed(v view) view {
+	v.verdict = model.Refuse
+	return v
 }
 
 func (p *planner) tryFrontend() bool {
@@ -66,14 +86,17 @@ func (p *planner) tryFrontend() bool {
 
 // add reports whether the virtual server fits the Service's limit.
 func (p *planner) add(f frontend, port tracker.Port, v view) bool {
-	p.objects += 1 + len(v.reals) + len(f.SourceRanges)
-	if p.objects > maxObjects {
+	f.Verdict = v.verdict
+	if !f.IsEntrance() {
+		f.Balancing, f.RealServers = v.balancing, v.reals
+		p.objects += 1 + len(v.reals)
+	}
+	if p.objects += len(f.SourceRanges); p.objects > maxObjects {
 		p.report(LimitExceeded, fmt.Sprintf("The Service needs more than %d virtual servers, real servers and allowed sources, and only that many are written", maxObjects))
 		return false
 	}
-	f.Balancing, f.RealServers, f.Verdict = v.balancing, v.reals, v.verdict
 	p.Wanted.VirtualServers = append(p.Wanted.VirtualServers, f.VirtualServer)
-	if p.description != nil {
+	if p.description != nil && f.kind != outsideView {
 		p.describe(f, port, v)
 	}
 	return true
@@ -85,24 +108,12 @@ func (p *planner) onClusterIP(port uint16, protocol model.Protocol, kind Kind) f
 	switch {
 	case p.holds(p.clusterIP):
 		// Claiming it would close the ports of whoever put it on the node.
-	case p.settings.BindingInForce() == model.BindNone:
+	case p.settings.Binding == model.BindNone:
 		f.Claim = model.Routed
 	default:
 		f.Claim = model.Bound
 	}
 	return f
-}
-
-// sparePort finds a port of the ClusterIP for an inside view. It follows from the
-// port's number, so it survives restarts, and all but a colliding change of ports.
-func (p *planner) sparePort(port tracker.Port) uint16 {
-	const first, count = 61_000, 4_000
-	spare := first + port.Port%count
-	for spare == 0 || p.service.HasPort(spare, port.Protocol) || !p.take(model.Frontend{Addr: p.clusterIP, Port: spare, Protocol: port.Protocol}) {
-		p.lastSpare--
-		spare = p.lastSpare
-	}
-	return spare
 }
 
 func (p *planner) take(f model.Frontend) bool {

@@ -18,28 +18,17 @@ type Settings struct {
 	Pods           [2]model.PodDetector
 	PodsByNodeCIDR bool
 
-	NodePortAddresses          model.NodePortAddresses
-	Scheduler                  model.Scheduler
-	MasqueradeAll              bool
-	MasqueradeBit, SteeringBit uint8
-	IgnoreExternalIPs          bool
-	IgnoreAnnotations          bool
+	NodePortAddresses      model.NodePortAddresses
+	Scheduler              model.Scheduler
+	MasqueradeAll          bool
+	MasqueradeBit, FlowBit uint8
+	IgnoreExternalIPs      bool
+	IgnoreAnnotations      bool
 
 	Binding model.Binding
-	// BindingGiven says that Binding is the user's choice. Otherwise it yields to
-	// DropsUnheld, which says that a firewall drops packets to addresses that the node does not hold.
-	BindingGiven, DropsUnheld bool
 
 	// HasScheduler says whether the kernel has one of model.Schedulers. Nil means that it has all.
 	HasScheduler func(model.Scheduler) bool
-}
-
-// BindingInForce returns how addresses are made local.
-func (s *Settings) BindingInForce() model.Binding {
-	if s.DropsUnheld && !s.BindingGiven {
-		return model.BindAll
-	}
-	return s.Binding
 }
 
 // Node is one node in one family, ready to plan Services for.
@@ -102,7 +91,7 @@ func (n *Node) selectNodePortAddresses(selection model.NodePortAddresses) {
 func (n *Node) Rules() model.NodeRules {
 	rules := model.NodeRules{
 		Pods: n.pods, MasqueradeAll: n.settings.MasqueradeAll,
-		MasqueradeBit: n.settings.MasqueradeBit, SteeringBit: n.settings.SteeringBit,
+		MasqueradeBit: n.settings.MasqueradeBit, FlowBit: n.settings.FlowBit,
 	}
 	// Behind a cloud's NAT, the Node's IP is not the machine's, and cannot be a source.
 	if n.holds(n.ip) {

@@ -21,6 +21,8 @@ type Input struct {
 	// Ramps are those of the Service's previous plan.
 	Ramps *Ramps
 	Now   time.Time
+	// Diverts say which spare ports are in use, and for what.
+	Diverts *model.Diverts
 }
 
 // Plan is the outcome for one Service in one family. The zero value serves nothing.
@@ -45,13 +47,14 @@ type planner struct {
 	Plan
 	service   *tracker.Service
 	claims    Claims
+	diverts   *model.Diverts
 	now       time.Time
 	clusterIP netip.Addr
 	tuning    tuning
 	balancing model.Balancing
 	// external has a frontend for each external address, with no port yet.
 	external []frontend
-	// taken has the frontends that a NodePort or an inside view could collide with.
+	// taken has the frontends that a NodePort or a view on a spare port could collide with.
 	taken map[model.Frontend]bool
 	// frontends counts those tried for, and objects the virtual servers, real servers and allowed sources.
 	frontends, objects int
@@ -73,7 +76,7 @@ func (n *Node) plan(in Input, description *Description) Plan {
 	if service == nil || service.OtherProxy || !service.ClusterIPs[n.family].IsValid() {
 		return Plan{}
 	}
-	p := &planner{Node: n, service: service, claims: in.Claims, now: in.Now, clusterIP: service.ClusterIPs[n.family], description: description}
+	p := &planner{Node: n, service: service, claims: in.Claims, diverts: in.Diverts, now: in.Now, clusterIP: service.ClusterIPs[n.family], description: description}
 	if owner := p.clusterIPOwner(p.clusterIP); owner != nil && owner.Name != service.Name {
 		p.report(FrontendConflict, fmt.Sprintf("ClusterIP %v belongs to the older Service %v", p.clusterIP, owner.Name))
 		return p.Plan

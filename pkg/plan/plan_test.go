@@ -19,6 +19,7 @@ import (
 
 // scene is Service ns/web on node "here", whose addresses are 192.168.0.1 and 172.16.0.1.
 type scene struct {
+	diverts   *model.Diverts
 	settings  Settings
 	service   *corev1.Service
 	rivals    []*corev1.Service
@@ -63,7 +64,7 @@ func inScene(use func(*Node, Input), edits ...edit) {
 	cluster.Take(s.family, func(c tracker.Changes) {
 		for _, change := range c.Services {
 			if change.Name.Name == "web" {
-				use(NewNode(&s.settings, s.family, c.Node, c.Addresses), Input{Service: change.Service, Slices: change.Slices, Claims: c.Claims, Ramps: s.ramps, Now: s.now})
+				use(NewNode(&s.settings, s.family, c.Node, c.Addresses), Input{Service: change.Service, Slices: change.Slices, Claims: c.Claims, Ramps: s.ramps, Now: s.now, Diverts: s.diverts})
 			}
 		}
 	})
@@ -143,16 +144,24 @@ func selecting(addresses model.NodePortAddresses) edit {
 }
 
 // describe gives a line for each virtual server and each problem. A real server is its last byte, with "h" for hairpin.
+// An outside view shares the line of its entrance.
 func describe(p Plan) (lines []string) {
 	if p.Wanted != nil {
-		for _, vs := range p.Wanted.VirtualServers {
+		all := p.Wanted.VirtualServers
+		for i, vs := range all {
+			if i+1 < len(all) && all[i+1].Balancer() == vs.Frontend {
+				continue
+			}
+			if vs.IsEntrance() {
+				vs.RealServers = all[i-1].RealServers
+			}
 			var reals []string
 			for _, r := range vs.RealServers {
 				reals = append(reals, strings.TrimPrefix(r.Addr.Addr().String(), "10.244.0.")+map[bool]string{true: "h"}[r.Hairpin])
 			}
 			slices.Sort(reals)
 			words := []string{
-				vs.AddrPort().String(), fmt.Sprint(reals), []string{"", "bound", "routed"}[vs.Claim], map[bool]string{true: "steered"}[vs.Steered],
+				vs.AddrPort().String(), fmt.Sprint(reals), []string{"", "bound", "routed"}[vs.Claim], map[bool]string{true: "entrance"}[vs.IsEntrance()],
 				[]string{"", "masquerade-all", "masquerade-node"}[vs.Masquerade], []string{"", "refuse", "drop"}[vs.Verdict],
 				map[bool]string{true: "inside=" + vs.InsideView.String()}[vs.InsideView.IsValid()],
 				map[bool]string{true: fmt.Sprint("only=", vs.SourceRanges)}[vs.Guarded],
@@ -202,7 +211,7 @@ func TestEndpointSelection(t *testing.T) {
 func TestFrontends(t *testing.T) {
 	const (
 		clusterIP  = "10.96.0.1:80 [1h 2] bound"
-		balanced   = "203.0.113.1:80 [1h 2] steered masquerade-all"
+		balanced   = "203.0.113.1:80 [1h 2] entrance masquerade-all"
 		onPrimary  = "192.168.0.1:30080 [1h 2] masquerade-all"
 		onTheOther = "172.16.0.1:30080 [1h 2] masquerade-all"
 	)
@@ -220,24 +229,28 @@ func TestFrontends(t *testing.T) {
 		"another proxy's": {[]edit{func(s *scene) {
 			s.service.Labels = map[string]string{"service.kubernetes.io/service-proxy-name": ""}
 		}}, nil},
-		"external Local": {[]edit{loadBalancer(), externalLocal}, []string{clusterIP, "203.0.113.1:80 [1h] steered masquerade-node inside=10.96.0.1:80"}},
+		"external Local": {[]edit{loadBalancer(), externalLocal}, []string{clusterIP, "203.0.113.1:80 [1h] entrance masquerade-node inside=10.96.0.1:80"}},
 		"internal Local": {[]edit{loadBalancer(), internalLocal}, []string{"10.96.0.1:80 [1h] bound", balanced}},
 		"both Local": {[]edit{loadBalancer(), internalLocal, externalLocal}, []string{
-			"10.96.0.1:61080 [1h 2] bound refuse", "10.96.0.1:80 [1h] bound", "203.0.113.1:80 [1h] steered masquerade-node inside=10.96.0.1:61080",
+			"10.96.0.1:61080 [1h 2] bound refuse", "10.96.0.1:80 [1h] bound", "203.0.113.1:80 [1h] entrance masquerade-node inside=10.96.0.1:61080",
 		}},
 		"both Local with nothing external": {[]edit{internalLocal, externalLocal}, []string{"10.96.0.1:80 [1h] bound"}},
 
-		"NodePorts everywhere":      {[]edit{nodePort}, []string{clusterIP, onTheOther, onPrimary}},
+		"NodePorts everywhere": {[]edit{nodePort}, []string{clusterIP, onTheOther, onPrimary}},
+		"outside the usual range": {
+			[]edit{nodePort, selecting(cidrs("172.16.0.0/12")), func(s *scene) { s.service.Spec.Ports[0].NodePort = 8443 }},
+			[]string{clusterIP, "172.16.0.1:8443 [1h 2] entrance masquerade-all"},
+		},
 		"in a CIDR":                 {[]edit{nodePort, selecting(cidrs("172.16.0.0/12"))}, []string{clusterIP, onTheOther}},
 		"no CIDR of this family":    {[]edit{nodePort, selecting(cidrs("fd00::/8"))}, []string{clusterIP, onTheOther, onPrimary}},
 		"primary":                   {[]edit{nodePort, selecting(model.NodePortAddresses{Primary: true})}, []string{clusterIP, onPrimary}},
 		"localhost alone":           {[]edit{nodePort, selecting(model.NodePortAddresses{Localhost: true})}, []string{clusterIP}},
 		"primary by --bind-address": {[]edit{nodePort, selecting(model.NodePortAddresses{Primary: true}), func(s *scene) { s.settings.BindAddress = s.addresses[0] }}, []string{clusterIP, onTheOther}},
 
-		"binding all":  {[]edit{loadBalancer(), binding(model.BindAll)}, []string{clusterIP, "203.0.113.1:80 [1h 2] bound steered masquerade-all"}},
+		"binding all":  {[]edit{loadBalancer(), binding(model.BindAll)}, []string{clusterIP, "203.0.113.1:80 [1h 2] bound entrance masquerade-all"}},
 		"binding none": {[]edit{loadBalancer(), binding(model.BindNone)}, []string{"10.96.0.1:80 [1h 2] routed", balanced}},
 		"the node's own address is never claimed": {
-			[]edit{externalIPs("192.168.0.1"), binding(model.BindAll)}, []string{clusterIP, "192.168.0.1:80 [1h 2] masquerade-all"},
+			[]edit{externalIPs("192.168.0.1"), binding(model.BindAll)}, []string{clusterIP, "192.168.0.1:80 [1h 2] entrance masquerade-all"},
 		},
 		"nor as a ClusterIP":  {[]edit{func(s *scene) { s.service.Spec.ClusterIP = "192.168.0.1" }}, []string{"192.168.0.1:80 [1h 2]"}},
 		"externalIPs ignored": {[]edit{externalIPs("203.0.113.1"), func(s *scene) { s.settings.IgnoreExternalIPs = true }}, []string{clusterIP}},
@@ -291,6 +304,39 @@ func TestSparePortsAvoidTheServicesOwnAndEachOther(t *testing.T) {
 	}
 	if diff := cmp.Diff(map[uint16]uint16{80: 65535, 4080: 65534, 61080: 62080}, got); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestStoredSparePortsStayAndGoToNoOther(t *testing.T) {
+	views := func(stored map[model.Frontend]model.Views, ports ...int32) map[model.Frontend]model.Views {
+		p := planFor(loadBalancer(), internalLocal, externalLocal, func(s *scene) {
+			s.diverts, s.service.Spec.Ports = model.NewDiverts(stored), nil
+			for _, port := range ports {
+				s.service.Spec.Ports = append(s.service.Spec.Ports, corev1.ServicePort{Port: port})
+			}
+		})
+		planned := map[model.Frontend]model.Views{}
+		for _, vs := range p.Wanted.VirtualServers {
+			if vs.IsEntrance() {
+				planned[vs.Frontend] = model.Views{Inside: vs.InsideView, Outside: vs.OutsideView}
+			}
+		}
+		return planned
+	}
+	at := func(port uint16) model.Frontend {
+		return model.Frontend{Addr: netip.MustParseAddr("203.0.113.1"), Port: port, Protocol: model.TCP}
+	}
+	// Both ports' first choice of an inside view is 61080.
+	before := views(nil, 4080)
+	if after := views(before, 80, 4080); after[at(4080)] != before[at(4080)] || after[at(80)].Inside == before[at(4080)].Inside {
+		t.Errorf("a new port turned %v into %v", before, after)
+	}
+	if after := views(before, 80); after[at(80)].Inside == before[at(4080)].Inside {
+		t.Errorf("a view that a rule still leads to went to another port: %v", after)
+	}
+	needed := before[at(4080)].Outside
+	if after := views(before, 4080, int32(needed.Port())); after[at(4080)].Outside == needed {
+		t.Errorf("the Service's own port %v is still a view", needed)
 	}
 }
 

@@ -60,7 +60,7 @@ type Route struct {
 	Fate Fate
 	// Cause is empty if it is served.
 	Cause Cause
-	// View picks the endpoint. It is the frontend that was dialled, unless the client is diverted.
+	// View picks the endpoint. It is the frontend that was dialled, unless the client is diverted to an inside view.
 	View *Frontend
 
 	node        *Node

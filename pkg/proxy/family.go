@@ -96,6 +96,8 @@ func (f *family) sync(retry bool) {
 
 // plan hands every changed Service to the dataplane.
 func (f *family) plan() (plans []planned) {
+	// If this fails, so will the sync, which reports it.
+	_ = f.dataplane.ReadDiverts()
 	f.Tracker.Take(f.id, func(changes tracker.Changes) {
 		node := plan.NewNode(&f.Settings, f.id, changes.Node, changes.Addresses)
 		f.dataplane.SetNode(node.Rules())
@@ -103,7 +105,7 @@ func (f *family) plan() (plans []planned) {
 		plans = make([]planned, len(changes.Services))
 		now := f.Now()
 		for i, change := range changes.Services {
-			in := plan.Input{Service: change.Service, Slices: change.Slices, Claims: changes.Claims, Ramps: f.ramps[change.Name], Now: now}
+			in := plan.Input{Service: change.Service, Slices: change.Slices, Claims: changes.Claims, Ramps: f.ramps[change.Name], Now: now, Diverts: f.dataplane.Diverts()}
 			plans[i] = planned{change.Name, node.Service(in)}
 			f.keepRamps(change.Name, plans[i].Ramps)
 		}

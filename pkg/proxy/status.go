@@ -86,6 +86,9 @@ func (p *Proxy) Ramps(name model.ServiceName, id model.Family) *plan.Ramps {
 	return f.ramps[name]
 }
 
+// Diverts returns those that a family has in the kernel.
+func (p *Proxy) Diverts(id model.Family) *model.Diverts { return p.family(id).dataplane.Diverts() }
+
 // family returns one that is served.
 func (p *Proxy) family(id model.Family) *family {
 	return p.families[slices.IndexFunc(p.families, func(f *family) bool { return f.id == id })]

@@ -29,8 +29,8 @@ func TestConfigFile(t *testing.T) {
 		// Our own flags act beside the file; kube-proxy's are overridden by it.
 		Flags: []string{"--steering-mark-bit=12", "--ipvs-scheduler=wrr"},
 	})
-	// Another program uses the default bit, which would undo the steering.
-	restore(t, c.A, "*mangle", "-A PREROUTING -j MARK --set-xmark 0/0x8000", "COMMIT")
+	// Another program clears the default bit, which would undo the masquerade.
+	restore(t, c.A, "*mangle", "-A POSTROUTING -j CONNMARK --set-xmark 0/0x8000", "COMMIT")
 	pod := c.B.Pods[0]
 	svc := lab.CreateService(t, lab.Ready(pod), lab.LoadBalancer)
 	c.Sync(t)

@@ -96,7 +96,7 @@ func TestDiagnoseNode(t *testing.T) {
 	c.A.StartProxy(t, flags("--ipvs-sync-period=1h"))
 	svc := lab.CreateService(t, lab.Ready(c.B.Pods[0]), overTCP, lab.LoadBalancer)
 	c.Sync(t)
-	ask(t, c.A, "doctor", 0, `^modules +ok`, `^sysctls +ok`, `^conntrack +ok`, `^ipvs-table .* has \d+ buckets`, `^iptables +ok`, `^marks +ok`, `^routing +ok`,
+	ask(t, c.A, "doctor", 0, `^modules +ok`, `^sysctls +ok`, `^conntrack +ok`, `^ipvs-table .* has \d+ buckets`, `^iptables +ok`, `^marks +ok`, `^nftables +ok`,
 		`^other-proxy +ok`, `^api +ok .* the Node `+c.A.Name)
 	ask(t, c.A, "status", 0, `^Healthy: +yes`, `^Current: +yes`, `^IPv4 +iptables-`+c.A.Iptables+` +\S+ ago`)
 	ask(t, c.A, "diff", 0, `^The kernel is as it should be`)
@@ -117,9 +117,9 @@ func TestDiagnoseNode(t *testing.T) {
 	t.Run("MarkClash", func(t *testing.T) {
 		served := lab.From(c.Outside.Via(c.A)).To(svc.LoadBalancerIP().In(lab.IPv4))
 		lab.Verify(t, served.Reaches(c.B.Pods[0]))
-		c.A.Restore(t, lab.IPv4, "*mangle", ":OLD-FIREWALL - [0:0]", "-A OLD-FIREWALL -m mark --mark 0x8000/0x8000 -j DROP", "-I PREROUTING -j OLD-FIREWALL", "COMMIT")
+		c.A.Restore(t, lab.IPv4, "*mangle", ":OLD-FIREWALL - [0:0]", "-A OLD-FIREWALL -m connmark --mark 0x8000/0x8000 -j DROP", "-I POSTROUTING -j OLD-FIREWALL", "COMMIT")
 		lab.Verify(t, served.IsDropped())
-		ask(t, c.A, "doctor", 1, `^marks +failure +\S+ chain mangle/OLD-FIREWALL uses mark bit 15.*\n +remedy: .*--steering-mark-bit`)
+		ask(t, c.A, "doctor", 0, `^marks +warning +\S+ chain mangle/OLD-FIREWALL uses bit 15 of the connection mark.*\n +remedy: .*--steering-mark-bit`)
 		c.A.Restore(t, lab.IPv4, "*mangle", "-F OLD-FIREWALL", "COMMIT")
 	})
 

@@ -24,8 +24,6 @@ import (
 const (
 	repairsTotal = "ipvsproxy_repairs_total"
 	repairLogged = "Repaired a change by another program"
-	// steeringTable is the routing table that makes external addresses local.
-	steeringTable = "0x49505653"
 )
 
 const healthPort, metricsPort = 10256, 10249
@@ -90,7 +88,7 @@ func TestDriftIsRepairedLoggedAndCounted(t *testing.T) {
 	plain := lab.CreateService(t, lab.Ready(remote), samePort, lab.LoadBalancer, lab.SourceRanges(c.Outside.Subnet.Strings()...))
 	diverted := lab.CreateService(t, lab.Ready(remote), overTCP, lab.LoadBalancer, lab.ExternalLocal)
 	n.Sync(t)
-	frontends := slices.Concat(every(plain, n), every(diverted, n))
+	frontends := slices.Concat(plain.ClusterIP(), plain.NodePort(n), diverted.ClusterIP(), diverted.NodePort(n))
 	wanted := balancing(t, n, frontends)
 	works := []lab.Check{
 		lab.From(n.Client).To(plain.ClusterIP(), diverted.LoadBalancerIP()).Reaches(remote).Showing(n.Client).Probes(2),
@@ -104,7 +102,7 @@ func TestDriftIsRepairedLoggedAndCounted(t *testing.T) {
 		"$IPTABLES", n.IptablesProgram(lab.IPv4, " --wait"), "$IP6TABLES", n.IptablesProgram(lab.IPv6, " --wait"),
 		"$SERVER4", v4.Addr.String(), "$SERVER6", v6.Addr.String(), "$CLUSTERIP", v4.Addr.Addr().String(),
 		"$REAL4", realServerOf(remote, v4).String(), "$REAL6", realServerOf(remote, v6).String(),
-		"$OTHER", realServerOf(local, v4).String(), "$BALANCER", balancer.String(), "$TABLE", steeringTable,
+		"$OTHER", realServerOf(local, v4).String(), "$BALANCER", balancer.String(),
 		"$OUTSIDE", c.Outside.Subnet[lab.IPv4].String(), "$STRANGER", c.Stranger.Subnet[lab.IPv4].String())
 	for _, drift := range []struct{ name, kind, script string }{
 		{"VirtualServerDeleted", "virtual_server", "ipvsadm -D -t $SERVER6"},
@@ -114,15 +112,15 @@ func TestDriftIsRepairedLoggedAndCounted(t *testing.T) {
 		{"RealServerAdded", "real_server", "ipvsadm -a -t $SERVER4 -r $OTHER -m"},
 		{"WeightChanged", "real_server", "ipvsadm -e -t $SERVER4 -r $REAL4 -m -w 0"},
 		{"ForwardingChanged", "real_server", "ipvsadm -e -t $SERVER4 -r $REAL4 -g -w 1"},
-		{"RuleInserted", "rules", "$IPTABLES -t raw -I IPVS-PROXY-PREROUTING -j RETURN"},
+		{"RuleInserted", "rules", "$IPTABLES -t raw -I IPVS-PROXY-GUARD -j RETURN"},
 		{"JumpsFlushed", "rules", "$IP6TABLES -t nat -F POSTROUTING"},
 		{"RulesFlushed", "rules", "$IPTABLES -t nat -F"},
 		{"SetsFlushed", "set", "ipset flush"},
 		{"SetEntryReplaced", "set", "printf '%s IPVS-PROXY-4-ALLOWED $BALANCER,tcp:8080,%s\n' add $STRANGER del $OUTSIDE | ipset restore"},
 		{"AddressDeleted", "address", "ip address del $CLUSTERIP/32 dev kube-ipvs0"},
 		{"InterfaceDeleted", "address", "ip link del kube-ipvs0"},
-		{"RouteDeleted", "route", "ip route del local $BALANCER dev lo table $TABLE"},
-		{"IPRulesDeleted", "route", "ip -4 rule del table $TABLE; ip -6 rule del table $TABLE"},
+		{"NftablesChainFlushed", "rules", "nft flush chain ip ipvs-proxy postrouting"},
+		{"NftablesSetFlushed", "set", "nft flush set ip6 ipvs-proxy frontends"},
 		{"SysctlChanged", "sysctl", "echo 0 >/proc/sys/net/ipv4/vs/conntrack"},
 	} {
 		// A node that stays damaged would fail all the rest.

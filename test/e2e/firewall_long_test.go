@@ -27,7 +27,7 @@ func TestBesideRulesAndMarksLikeCalicos(t *testing.T) {
 	restore(t, c.A,
 		"*raw", "-I PREROUTING -j MARK --set-xmark 0x50000/0xffff0000", "COMMIT",
 		"*mangle", "-I PREROUTING "+established,
-		// Our steering bit must not leave the node.
+		// Kubelets before 1.27 drop packets with this bit.
 		"-A POSTROUTING -m mark --mark 0x8000/0x8000 -j DROP", "COMMIT",
 		"*filter", "-I INPUT "+established, "-I FORWARD "+established,
 		"-I INPUT -m mark ! --mark 0x50000/0xffff0000 -j DROP",

@@ -22,8 +22,8 @@ func TestCleanupNamesWhatItCannotRemove(t *testing.T) {
 	c.A.Sync(t)
 	c.A.Proxy().Stop(t)
 	const set = "IPVS-PROXY-6-SERVERS"
-	c.A.VerifyDryRun(t, set, "kube-ipvs0", "IPVS-PROXY-PREROUTING", "ip rule",
-		svc.ClusterIP().In(lab.IPv4)[0].Addr.String(), svc.LoadBalancerIP().In(lab.IPv6)[0].Addr.String())
+	c.A.VerifyDryRun(t, set, "kube-ipvs0", "IPVS-PROXY-PREROUTING", "nftables table ipvs-proxy",
+		svc.ClusterIP().In(lab.IPv4)[0].Addr.String(), svc.NodePort(c.A).In(lab.IPv6)[0].Addr.String())
 
 	// The kernel keeps a set for as long as anyone's rule uses it.
 	const rule = " FORWARD -m set --match-set " + set + " dst,dst -j ACCEPT"

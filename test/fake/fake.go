@@ -45,8 +45,10 @@ type Kernel struct {
 	sets    map[string]*set
 	link    bool
 	locals  map[vip.Local]netip.Addr
-	ipRule  [2]uint32
-	tables  [2]ruleTables
+	// SteeringRule says, for each family, whether the ip rule of format 1 is there.
+	SteeringRule [2]bool
+	nftables     [2]nftables
+	tables       [2]ruleTables
 }
 
 // New returns an empty kernel.
@@ -61,7 +63,7 @@ func New() *Kernel {
 func (k *Kernel) Open(family model.Family) dataplane.Kernel {
 	return dataplane.Kernel{
 		Family: family, IPVS: table{k}, Sets: sets{k}, Addresses: addresses{k},
-		Rules: &rules{kernel: k, tables: &k.tables[family]}, Flows: flows{},
+		Rules: &rules{kernel: k, tables: &k.tables[family]}, Flows: flows{}, Table: nftTable{k, &k.nftables[family]},
 	}
 }
 
@@ -114,6 +116,8 @@ func (flows) Clean(model.Frontend, []netip.AddrPort) {}
 
 func (flows) Admit(model.Frontend) {}
 
+func (flows) Sever(model.Frontend, netip.AddrPort) {}
+
 // String lists all the state in a fixed order, one object a line.
 func (k *Kernel) String() string {
 	var lines []string
@@ -137,8 +141,14 @@ func (k *Kernel) String() string {
 		add("%v source %v", local, source)
 	}
 	for _, family := range model.Families() {
-		if mark := k.ipRule[family]; mark != 0 {
-			add("%v ip rule %#x", family, mark)
+		if k.SteeringRule[family] {
+			add("%v ip rule", family)
+		}
+		if k.nftables[family].elements != nil {
+			add("%v nftables table", family)
+		}
+		for e := range k.nftables[family].elements {
+			add("%v: %v %d", e, e.Addr, e.Port)
 		}
 		for id, chain := range k.tables[family].chains {
 			add("%v chain %v %q", family, id, chain)

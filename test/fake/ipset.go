@@ -26,6 +26,18 @@ func (k *Kernel) Contains(name string, entry ipset.Entry) bool {
 	return found
 }
 
+// Entries returns the frontends in some sets, without counting as a call.
+func (k *Kernel) Entries(names ...string) (frontends []model.Frontend) {
+	for _, name := range names {
+		if s := k.sets[name]; s != nil {
+			for entry := range s.entries {
+				frontends = append(frontends, entry.Frontend)
+			}
+		}
+	}
+	return frontends
+}
+
 func (k sets) Headers() (map[string]ipset.Header, error) {
 	if err := k.read("ipset headers"); err != nil {
 		return nil, err

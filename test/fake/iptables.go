@@ -29,7 +29,7 @@ func (t ruleTables) equal(other ruleTables) bool {
 
 var (
 	setReference   = regexp.MustCompile(`--match-set (\S+)`)
-	chainReference = regexp.MustCompile(`-j (` + iptables.Prefix + `\S+)`)
+	chainReference = regexp.MustCompile(`-[jg] (` + iptables.Prefix + `\S+)`)
 )
 
 func (t ruleTables) refersTo(set string) bool {
@@ -46,6 +46,17 @@ func (t ruleTables) refersTo(set string) bool {
 // Chain returns a chain's rules, and whether a built-in chain jumps to it, without counting as a call.
 func (k *Kernel) Chain(family model.Family, id iptables.ChainID) (rules []string, hooked bool) {
 	return k.tables[family].chains[id], k.tables[family].jumps[id]
+}
+
+// CopyChains takes the matching chains from another kernel.
+func (k *Kernel) CopyChains(from *Kernel, match func(iptables.ChainID) bool) {
+	for family, tables := range from.tables {
+		for id, chain := range tables.chains {
+			if match(id) {
+				k.tables[family].chains[id] = chain
+			}
+		}
+	}
 }
 
 type rules struct {
@@ -75,6 +86,12 @@ func (r *rules) Ensure(chains []iptables.Chain) (iptables.Outcome, error) {
 	r.written = new(r.tables.clone())
 	outcome.Repaired = outcome.Repaired && outcome.Wrote
 	return outcome, nil
+}
+
+func (r *rules) Read(match func(iptables.ChainID) bool) (map[iptables.ChainID][]string, error) {
+	chains := maps.Clone(r.tables.chains)
+	maps.DeleteFunc(chains, func(id iptables.ChainID, _ []string) bool { return !match(id) })
+	return chains, r.kernel.read("iptables check")
 }
 
 func (*rules) Backend() string { return "iptables-fake" }

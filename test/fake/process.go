@@ -8,6 +8,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
@@ -51,6 +52,7 @@ func (k *Kernel) Start(settings plan.Settings, customise ...func(*proxy.Options)
 func (p *Process) Inspector() *inspect.Inspector {
 	daemon := &inspect.Daemon{
 		Proxy: p.Proxy, Started: p.Clock, Table: p.Kernels[0].IPVS, Kernels: [2]dataplane.Kernel{p.Kernels[0].Kernel, p.Kernels[1].Kernel},
+		Counters:  [2]nft.Table{p.Kernels[0].Table, p.Kernels[1].Table},
 		IngressOf: func(netip.Addr) (vip.Ingress, error) { return vip.Ingress{}, nil },
 		Listed:    func() bool { return true }, Trouble: func() error { return nil }, AwaitChanges: func() {},
 	}

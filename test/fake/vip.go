@@ -32,21 +32,18 @@ func (k addresses) EnsureLink() (bool, error) {
 func (k addresses) DeleteLink() error {
 	return k.write("link delete", func() error {
 		k.link = false
-		maps.DeleteFunc(k.locals, func(local vip.Local, _ netip.Addr) bool { return local.Kind == vip.Bound })
+		maps.DeleteFunc(k.locals, func(local vip.Local, _ netip.Addr) bool { return local.Kind != vip.Steered })
 		return nil
 	})
 }
 
-func (k addresses) RuleHolds(family model.Family, mark uint32) (bool, error) {
-	return k.ipRule[family] == mark, k.read("ip rule list")
+func (k addresses) HasSteeringRule(family model.Family) (bool, error) {
+	return k.SteeringRule[family], k.read("ip rule list")
 }
 
-func (k addresses) SetRule(family model.Family, mark uint32) (bool, error) {
-	if err := k.read("ip rule list"); err != nil || k.ipRule[family] == mark {
-		return false, err
-	}
-	return true, k.write("ip rule set", func() error {
-		k.ipRule[family] = mark
+func (k addresses) DeleteSteeringRule(family model.Family) error {
+	return k.write("ip rule delete", func() error {
+		k.SteeringRule[family] = false
 		return nil
 	})
 }
@@ -62,7 +59,7 @@ func (k addresses) List(family model.Family) (map[vip.Local]netip.Addr, error) {
 
 func (k addresses) Add(local vip.Local, source netip.Addr) error {
 	return k.write("address add", func() error {
-		if local.Kind == vip.Bound && !k.link {
+		if local.Kind != vip.Steered && !k.link {
 			return syscall.ENODEV
 		}
 		if local.Kind != vip.Routed {

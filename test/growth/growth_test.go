@@ -31,7 +31,7 @@ func coldStart(ctx context.Context, tb testing.TB, server string, kernel *fake.K
 	if err != nil {
 		tb.Fatal(err)
 	}
-	process := kernel.Start(plan.Settings{NodeName: "node-1", Scheduler: "rr", MasqueradeBit: 14, SteeringBit: 15})
+	process := kernel.Start(plan.Settings{NodeName: "node-1", Scheduler: "rr", MasqueradeBit: 14, FlowBit: 15})
 	<-client.Start(ctx, watch.Options{NodeName: "node-1", Tracker: process.Tracker, NodeEligible: func(bool) {}, Changed: func() {}})
 	if process.Sync(false) != loop.Settled {
 		tb.Fatal("the sync failed")

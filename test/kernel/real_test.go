@@ -13,6 +13,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
@@ -45,7 +46,7 @@ func program(family model.Family) string {
 // the namespace, and each removes what it made.
 func opener(t *testing.T) func(model.Family) dataplane.Kernel {
 	return func(family model.Family) dataplane.Kernel {
-		return dataplane.Kernel{Family: family, IPVS: ipvs.New(), Sets: ipset.New(), Addresses: vip.New(), Rules: &lazyRules{t: t, family: family}}
+		return dataplane.Kernel{Family: family, IPVS: ipvs.New(), Sets: ipset.New(), Addresses: vip.New(), Rules: &lazyRules{t: t, family: family}, Table: nft.New(family, true)}
 	}
 }
 

@@ -11,10 +11,13 @@ import (
 	"syscall"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
@@ -240,11 +243,12 @@ func TestSets(t *testing.T) {
 
 func TestAddressesAndRoutes(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, k fixture) {
-		bound, routed, steered := vip.Local{Kind: vip.Bound, Addr: k.addr(1)}, vip.Local{Kind: vip.Routed, Addr: k.addr(2)}, vip.Local{Kind: vip.Steered, Addr: k.addr(2)}
+		bound, routed := vip.Local{Kind: vip.Bound, Addr: k.addr(1)}, vip.Local{Kind: vip.Routed, Addr: k.addr(2)}
 		none := netip.Addr{}
 		holds := func(locals map[vip.Local]netip.Addr) {
 			t.Helper()
-			if got := must(k.reopen().Addresses.List(k.Family))(t); !maps.Equal(got, locals) {
+			got := must(k.reopen().Addresses.List(k.Family))(t)
+			if delete(got, vip.Anchor); !maps.Equal(got, locals) {
 				t.Fatalf("got %v, want %v", got, locals)
 			}
 		}
@@ -252,42 +256,59 @@ func TestAddressesAndRoutes(t *testing.T) {
 		want(t, "created", must(k.Addresses.EnsureLink())(t), true)
 		want(t, "created again", must(k.Addresses.EnsureLink())(t), false)
 		for range 2 {
-			for _, local := range []vip.Local{bound, routed, steered} {
+			for _, local := range []vip.Local{vip.Anchor, bound, routed} {
 				wantErr(t, k.Addresses.Add(local, none), nil)
 			}
-			holds(map[vip.Local]netip.Addr{bound: none, routed: none, steered: none})
+			holds(map[vip.Local]netip.Addr{bound: none, routed: none})
 		}
 		wantErr(t, k.Addresses.Add(routed, bound.Addr), nil)
-		holds(map[vip.Local]netip.Addr{bound: none, routed: bound.Addr, steered: none})
+		holds(map[vip.Local]netip.Addr{bound: none, routed: bound.Addr})
 		for range 2 {
 			wantErr(t, k.Addresses.Delete(routed), nil)
-			holds(map[vip.Local]netip.Addr{bound: none, steered: none})
+			holds(map[vip.Local]netip.Addr{bound: none})
 		}
 		// An address can have a route and be bound at once, and lose either.
 		overlap := vip.Local{Kind: vip.Routed, Addr: bound.Addr}
 		wantErr(t, k.Addresses.Add(overlap, none), nil)
 		for range 2 {
 			wantErr(t, k.Addresses.Delete(bound), nil)
-			holds(map[vip.Local]netip.Addr{overlap: none, steered: none})
+			holds(map[vip.Local]netip.Addr{overlap: none})
 		}
-		wantErr(t, errors.Join(k.Addresses.Delete(overlap), k.Addresses.Add(bound, none), k.Addresses.DeleteLink()), nil)
+		wantErr(t, errors.Join(k.Addresses.Add(bound, none), k.Addresses.DeleteLink()), nil)
 		want(t, "has link", must(k.Addresses.HasLink())(t), false)
-		holds(map[vip.Local]netip.Addr{steered: none})
-		wantErr(t, errors.Join(k.Addresses.Delete(steered), k.Addresses.Delete(bound), k.Addresses.DeleteLink()), nil)
+		wantErr(t, errors.Join(k.Addresses.Delete(overlap), k.Addresses.Delete(bound), k.Addresses.DeleteLink()), nil)
 		holds(nil)
 	})
 }
 
-func TestSteeringRule(t *testing.T) {
+func TestNftablesTable(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, k fixture) {
-		for _, step := range []struct {
-			mark    uint32
-			changed bool
-		}{{0, false}, {1 << 15, true}, {1 << 15, false}, {1 << 31, true}, {1 << 31, false}, {0, true}, {0, false}} {
-			want(t, "holds before", must(k.Addresses.RuleHolds(k.Family, step.mark))(t), !step.changed)
-			want(t, "changed", must(k.Addresses.SetRule(k.Family, step.mark))(t), step.changed)
-			want(t, "has none", must(k.Addresses.RuleHolds(k.Family, 0))(t), step.mark == 0)
+		holds := func(elements ...nft.Element) {
+			t.Helper()
+			if got := must(k.Table.Reader().List())(t); !sets.New(got...).Equal(sets.New(elements...)) {
+				t.Fatalf("got %d elements, want %d: %v", len(got), len(elements), got[:min(len(got), 5)])
+			}
 		}
+		f := model.Frontend{Addr: k.addr(1), Port: 80, Protocol: model.TCP}
+		elements := []nft.Element{
+			{Set: nft.OutsidePorts, Key: f, Port: 50_000}, {Set: nft.ViewAddresses, Key: f, Addr: k.addr(2)}, {Set: nft.ExternalAddresses, Key: model.Frontend{Addr: f.Addr}},
+		}
+		// These take several transactions.
+		for f.Port = 1; f.Port < 2500; f.Port++ {
+			elements = append(elements, nft.Element{Set: nft.Frontends, Key: f})
+		}
+		want(t, "intact before it is written", must(k.Table.Intact())(t), false)
+		wantErr(t, k.Table.Change(nil, elements), syscall.ENOENT)
+		wantErr(t, errors.Join(k.Table.WriteRules(), k.Table.Change(nil, elements)), nil)
+		want(t, "intact", must(k.Table.Intact())(t), true)
+		wantErr(t, k.Table.WriteRules(), nil)
+		holds(elements...)
+
+		moved := elements[0]
+		moved.Port++
+		wantErr(t, k.Table.Change(elements, []nft.Element{moved}), nil)
+		wantErr(t, k.Table.Change(elements[2:3], nil), syscall.ENOENT)
+		holds(moved)
 	})
 }
 

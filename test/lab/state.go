@@ -9,11 +9,11 @@ import (
 )
 
 // State lists, sorted, all that a proxy could have left in the node's kernel:
-// links, addresses, routes, routing rules, sets, iptables chains and rules, and
-// virtual servers. Two calls give the same lines unless something changed.
+// links, addresses, routes, routing rules, sets, iptables chains and rules, our
+// nftables tables, and virtual servers. Two calls give the same lines unless something changed.
 func (n *Node) State(t T) []string {
 	t.Helper()
-	script := fmt.Sprintf(`ip -brief address; ip -4 rule; ip -6 rule; ip route show table all; ipset save; %s; %s`,
+	script := fmt.Sprintf(`ip -brief address; ip -4 rule; ip -6 rule; ip route show table all; ipset save; nft list tables | grep ipvs-proxy || true; %s; %s`,
 		n.IptablesProgram(IPv4, "-save"), n.IptablesProgram(IPv6, "-save"))
 	var lines []string
 	for line := range strings.Lines(n.Run(t, "sh", "-ec", script)) {

@@ -138,7 +138,7 @@ func drawAddresses(t *rapid.T) (addrs []netip.Addr) {
 
 func drawSettings(t *rapid.T) plan.Settings {
 	return plan.Settings{
-		NodeName: "here", MasqueradeBit: 14, SteeringBit: pick[uint8](t, "steeringBit", 15, 12),
+		NodeName: "here", MasqueradeBit: 14, FlowBit: pick[uint8](t, "flowBit", 15, 12),
 		Scheduler: pick[model.Scheduler](t, "scheduler", "rr", "mh", "dh"), Binding: pick(t, "binding", model.BindCluster, model.BindAll, model.BindNone),
 		NodePortAddresses: model.NodePortAddresses{Primary: flip(t, "primary")},
 		Pods:              [2]model.PodDetector{{CIDR: netip.MustParsePrefix("10.244.0.0/16")}},

@@ -25,6 +25,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
@@ -50,6 +51,9 @@ var (
 	foreignReal    = ipvs.RealServer{Addr: netip.MustParseAddrPort("172.31.0.1:80"), RealOptions: ipvs.RealOptions{Weight: 7}}
 	foreignAddress = vip.Local{Kind: vip.Bound, Addr: netip.MustParseAddr("198.51.100.100")}
 )
+
+// firstSparePort is above every port that a generated Service has, but for 61080.
+const firstSparePort = 50_000
 
 func newKernel(t *rapid.T) *fake.Kernel {
 	kernel := fake.New()
@@ -199,7 +203,12 @@ func (w *world) tamper(t *rapid.T) {
 	family := pick(t, "family", model.IPv4, model.IPv6)
 	k := w.kernel.Open(family)
 	chosen := func() bool { return flip(t, "this one") }
-	switch pick(t, "what", "servers", "reals", "entries", "rules", "sets", "locals", "link") {
+	switch pick(t, "what", "servers", "reals", "entries", "rules", "sets", "locals", "link", "table", "elements") {
+	case "table":
+		w.kernel.DeleteNftTable(family)
+	case "elements":
+		elements, err := k.Table.List()
+		ok(t, err, k.Table.Change(elements, []nft.Element{{Set: nft.Views, Key: foreignServer}}))
 	case "servers":
 		for _, f := range w.ourServers() {
 			if chosen() {
@@ -241,8 +250,7 @@ func (w *world) tamper(t *rapid.T) {
 		}
 	case "locals":
 		locals, err := k.Addresses.List(family)
-		_, ruleErr := k.Addresses.SetRule(family, 0)
-		ok(t, err, ruleErr)
+		ok(t, err)
 		for local := range locals {
 			if local != foreignAddress {
 				ok(t, k.Addresses.Delete(local))
@@ -282,6 +290,10 @@ func (w *world) settle(t *rapid.T) {
 	w.process.Pass(time.Minute)
 	w.process.Check()
 	cold := newKernel(t)
+	// Which spare port a view gets depends on history, so the cold start is told.
+	cold.CopyChains(w.kernel, func(id iptables.ChainID) bool {
+		return strings.HasPrefix(id.Name, iptables.Prefix+"DIVERT-") || strings.HasPrefix(id.Name, iptables.Prefix+"ENTER-")
+	})
 	fresh := w.start(cold)
 	fresh.Sync(false)
 	if diff := cmp.Diff(cold.String(), w.kernel.String()); diff != "" {
@@ -321,12 +333,14 @@ func (w *world) watchWrites(t *rapid.T) {
 			t.Fatalf("%s touched another program's state", call)
 		}
 		for frontend := range servers {
-			if frontend == foreignServer {
-				continue
-			}
-			if !w.in("SERVERS", frontend) {
+			if frontend != foreignServer && !w.in("SERVERS", frontend) {
 				t.Fatalf("after %s, %v is not on the list of what is ours", call, frontend)
 			}
+			if frontend.Port >= firstSparePort && frontend.Port != 61080 && !w.in("REFUSED", frontend) {
+				t.Fatalf("after %s, the spare port %v is open to direct use", call, frontend)
+			}
+		}
+		for _, frontend := range w.kernel.Entries("IPVS-PROXY-4-ENTRANCES", "IPVS-PROXY-6-ENTRANCES") {
 			// A NodePort has no source ranges, and one guarded IP can be the node's.
 			if slices.Contains(guardedIPs, frontend.Addr.String()) && frontend.Port/1000 != 30 && !w.guarded(frontend) {
 				t.Fatalf("after %s, %v is reachable without its source-range guard", call, frontend)
@@ -340,7 +354,7 @@ func (w *world) in(set string, frontend model.Frontend) bool {
 }
 
 func (w *world) guarded(frontend model.Frontend) bool {
-	for _, hook := range []string{"PREROUTING", "OUTPUT"} {
+	for _, hook := range []string{"GUARD", "OUTPUT"} {
 		rules, hooked := w.kernel.Chain(model.FamilyOf(frontend.Addr), iptables.ChainID{Table: iptables.Raw, Name: iptables.Prefix + hook})
 		if !hooked || !slices.ContainsFunc(rules, func(rule string) bool { return strings.Contains(rule, "GUARDED") && strings.HasSuffix(rule, "DROP") }) {
 			return false

@@ -24,7 +24,7 @@ import (
 
 // These are single stories, for what the random histories cannot see in the end state.
 
-var settings = plan.Settings{NodeName: "here", Scheduler: "rr", MasqueradeBit: 14, SteeringBit: 15}
+var settings = plan.Settings{NodeName: "here", Scheduler: "rr", MasqueradeBit: 14, FlowBit: 15}
 
 func service(name, clusterIP string) *corev1.Service {
 	return &corev1.Service{
@@ -345,14 +345,18 @@ func TestABusyHealthPortIsReportedOnceAndRetried(t *testing.T) {
 func TestALostListOfOursIsReclaimed(t *testing.T) {
 	kernel := fake.New()
 	web := service("web", "10.96.0.1")
-	web.Spec.ExternalIPs = []string{"198.51.100.1"}
+	web.Spec.Type, web.Spec.Ports[0].NodePort = corev1.ServiceTypeNodePort, 30080
+	nodePort := model.Frontend{Addr: netip.MustParseAddr("192.168.0.1"), Port: 30080, Protocol: model.TCP}
 	for _, pod := range []string{"10.0.0.1", "10.0.0.2"} {
 		p := kernel.Start(settings)
 		p.SetService(web)
 		p.SetSlice(slice("web", pod))
+		p.NodeAddresses([]netip.Addr{nodePort.Addr})
 		p.Sync(false)
 		p.Pass(time.Minute)
-		wantReals(t, kernel, "198.51.100.1", pod+"=1")
+		if reals := kernel.Servers()[nodePort]; len(reals) != 1 || reals[0].Addr != tcp(pod).AddrPort() {
+			t.Fatalf("the NodePort has %v, want %s", reals, pod)
+		}
 		sets := kernel.Open(model.IPv4).Sets
 		entries, _ := sets.List("IPVS-PROXY-4-SERVERS")
 		for _, entry := range entries {

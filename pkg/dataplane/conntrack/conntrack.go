@@ -1,4 +1,4 @@
-// Package conntrack deletes the entries that hold UDP flows to a dead path.
+// Package conntrack deletes the entries that hold flows to a dead path.
 package conntrack
 
 import (
@@ -26,6 +26,8 @@ type Flows interface {
 	// has joined. If it has served before, a late reply may have made such an
 	// entry, and that would keep the same client's flow from reaching it again.
 	Admit(realServer model.Frontend)
+	// Sever soon deletes the entries of flows to a frontend that one real server answers.
+	Sever(frontend model.Frontend, realServer netip.AddrPort)
 }
 
 // pause follows each pass, which reads the whole table, so that a burst of changes shares one.
@@ -62,6 +64,11 @@ func (c *Cleaner) Admit(realServer model.Frontend) {
 	c.ask(func() { c.pending.joined[realServer] = true })
 }
 
+// Sever implements Flows.
+func (c *Cleaner) Sever(frontend model.Frontend, realServer netip.AddrPort) {
+	c.ask(func() { c.pending.severed[path{frontend, realServer}] = true })
+}
+
 func (c *Cleaner) ask(note func()) {
 	c.mu.Lock()
 	note()
@@ -84,7 +91,7 @@ func (c *Cleaner) run(ctx context.Context) {
 			if err == nil {
 				break
 			}
-			klog.ErrorS(err, "Could not clean UDP conntrack entries, will try again", "family", c.family)
+			klog.ErrorS(err, "Could not clean conntrack entries, will try again", "family", c.family)
 			time.Sleep(rest)
 		}
 		time.Sleep(pause)
@@ -96,7 +103,7 @@ func (c *Cleaner) pass() error {
 	batch := c.pending
 	c.pending = newStaleFlows()
 	c.mu.Unlock()
-	if len(batch.live)+len(batch.joined) == 0 {
+	if len(batch.live)+len(batch.joined)+len(batch.severed) == 0 {
 		return nil
 	}
 	family := netlink.InetFamily(bounded.AddressFamily(c.family))
@@ -107,24 +114,31 @@ func (c *Cleaner) pass() error {
 	c.cleaned(int(deleted), time.Since(started))
 	if err != nil {
 		// An abandoned call may still read the batch, and later requests are fresher.
-		retry := staleFlows{maps.Clone(batch.live), maps.Clone(batch.joined)}
+		retry := staleFlows{maps.Clone(batch.live), maps.Clone(batch.joined), maps.Clone(batch.severed)}
 		c.mu.Lock()
 		maps.Copy(retry.live, c.pending.live)
 		maps.Copy(retry.joined, c.pending.joined)
+		maps.Copy(retry.severed, c.pending.severed)
 		c.pending = retry
 		c.mu.Unlock()
 	}
 	return err
 }
 
-// staleFlows has the live real servers of each frontend to clean, and the real servers to admit.
+// staleFlows has the live real servers of each frontend to clean, the real servers to admit, and the paths to sever.
 type staleFlows struct {
-	live   map[model.Frontend][]netip.AddrPort
-	joined map[model.Frontend]bool
+	live    map[model.Frontend][]netip.AddrPort
+	joined  map[model.Frontend]bool
+	severed map[path]bool
+}
+
+type path struct {
+	frontend   model.Frontend
+	realServer netip.AddrPort
 }
 
 func newStaleFlows() staleFlows {
-	return staleFlows{map[model.Frontend][]netip.AddrPort{}, map[model.Frontend]bool{}}
+	return staleFlows{map[model.Frontend][]netip.AddrPort{}, map[model.Frontend]bool{}, map[path]bool{}}
 }
 
 // MatchConntrackFlow goes by the original destination, so it also finds flows
@@ -135,7 +149,7 @@ func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	if live, found := s.live[dialled]; found {
 		return !slices.Contains(live, answering.AddrPort())
 	}
-	return s.joined[client] && answering == dialled && answered == client
+	return s.severed[path{dialled, answering.AddrPort()}] || s.joined[client] && answering == dialled && answered == client
 }
 
 func ends(tuple *netlink.IPTuple) (source, destination model.Frontend) {

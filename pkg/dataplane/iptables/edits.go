@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // ErrReferenced reports chains that were emptied but could not be deleted.
@@ -30,6 +32,16 @@ func (e edits) of(table Table) *edit {
 func (e *edit) replace(chain string, rules []string) {
 	fmt.Fprintf(&e.declarations, ":%s - [0:0]\n", chain)
 	for _, rule := range rules {
+		e.command("-A", chain, rule)
+	}
+}
+
+// amend turns one list of rules into another, whose order does not matter.
+func (e *edit) amend(chain string, before, after []string) {
+	for _, rule := range sets.List(sets.New(before...).Delete(after...)) {
+		e.command("-D", chain, rule)
+	}
+	for _, rule := range sets.List(sets.New(after...).Delete(before...)) {
 		e.command("-A", chain, rule)
 	}
 }

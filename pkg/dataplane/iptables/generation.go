@@ -5,10 +5,10 @@ import (
 	"hash/fnv"
 	"unsafe"
 
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/commits"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -33,21 +33,10 @@ func (b backend) generation() generation {
 	return g
 }
 
-// nftGeneration asks for the counter that every nftables commit increments.
+// nftGeneration overlooks the commits to our own nftables table.
 func nftGeneration() (generation, error) {
-	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETGEN, 0)
-	request.AddData(&nl.Nfgenmsg{Version: nl.NFNETLINK_V0})
-	messages, err := request.Execute(unix.NETLINK_NETFILTER, 0)
-	if err != nil {
-		return unknownGeneration, err
-	}
-	attributes, err := nl.ParseRouteAttr(messages[0][nl.SizeofNfgenmsg:])
-	for _, attribute := range attributes {
-		if attribute.Attr.Type == unix.NFTA_GEN_ID {
-			return generation(binary.BigEndian.Uint32(attribute.Value)), nil
-		}
-	}
-	return unknownGeneration, err
+	count, err := commits.Foreign()
+	return generation(count) + 1, err
 }
 
 // The socket options and layouts of linux/netfilter_ipv4/ip_tables.h and its IPv6 twin, on 64-bit machines.

@@ -24,6 +24,8 @@ type Rules interface {
 	// Ensure makes these the only chains with our Prefix. Each table changes in
 	// one step. It starts no process if neither they nor the kernel have changed.
 	Ensure([]Chain) (Outcome, error)
+	// Read returns the rules of those of our chains that match, as the backend spells them.
+	Read(match func(ChainID) bool) (map[ChainID][]string, error)
 	// Backend returns the name of the program in use.
 	Backend() string
 	// Drifted lists the chains that are no longer as Ensure last left them.
@@ -70,6 +72,8 @@ type Chain struct {
 	Rules []string
 	// Keep leaves the rules that the chain has, and ignores Rules.
 	Keep bool
+	// Unordered says that no two rules match one packet. A change then leaves the other rules untouched.
+	Unordered bool
 	// From is the built-in chain that jumps here, if any.
 	From  string
 	Place Place
@@ -82,7 +86,8 @@ type Place uint8
 const (
 	// First inserts it at the top, and lets others get ahead later.
 	First Place = iota
-	// Last keeps it behind every rule that could drop a packet, short of one that drops them all.
+	// Last is for accepting what the chain would drop at its end. The jump exists only where that
+	// is so, and stays behind every rule that could drop a packet, short of one that drops them all.
 	Last
 	// NotYet does not add it, and does not remove it.
 	NotYet
@@ -135,6 +140,26 @@ func (k *Kernel) look() (*listing, error) {
 	return present, nil
 }
 
+// refresh lists the backend again, if it may have changed.
+func (k *Kernel) refresh() (err error) {
+	if k.generation == unknownGeneration || k.generation != k.backend.generation() {
+		_, err = k.look()
+	}
+	return err
+}
+
+// Read implements Rules.
+func (k *Kernel) Read(match func(ChainID) bool) (map[ChainID][]string, error) {
+	if err := k.refresh(); err != nil {
+		return nil, err
+	}
+	found := map[ChainID][]string{}
+	for _, id := range k.seen.matching(match) {
+		found[id] = k.seen.rules[id]
+	}
+	return found, nil
+}
+
 // Ensure implements Rules.
 func (k *Kernel) Ensure(chains []Chain) (Outcome, error) {
 	outcome, err := k.ensure(chains)
@@ -143,10 +168,8 @@ func (k *Kernel) Ensure(chains []Chain) (Outcome, error) {
 }
 
 func (k *Kernel) ensure(chains []Chain) (Outcome, error) {
-	if k.generation == unknownGeneration || k.generation != k.backend.generation() {
-		if _, err := k.look(); err != nil {
-			return Outcome{}, err
-		}
+	if err := k.refresh(); err != nil {
+		return Outcome{}, err
 	}
 	if at := slices.IndexFunc(tables(), func(t Table) bool { return slices.Contains(k.seen.unreadable, t) }); at >= 0 {
 		// It looks empty, and every attempt would add our jumps again.
@@ -188,21 +211,27 @@ func (k *Kernel) write(script []byte, chains []Chain) error {
 // script returns the input for iptables-restore that turns present into chains.
 func (k *Kernel) script(chains []Chain, present *listing) (script []byte, repaired bool) {
 	edits := edits{}
-	wanted := map[ChainID]bool{}
+	wanted, written := map[ChainID]bool{}, make(map[ChainID]Chain, len(k.written))
+	for _, chain := range k.written {
+		written[chain.ChainID] = chain
+	}
 	for _, chain := range chains {
 		wanted[chain.ChainID] = true
 		edit := edits.of(chain.Table)
 		rules, exists := present.rules[chain.ChainID]
-		at := slices.IndexFunc(k.written, func(c Chain) bool { return c.ChainID == chain.ChainID })
-		altered := at >= 0 && !present.sameChain(chain.ChainID, k.spelling)
+		before, known := written[chain.ChainID]
+		altered := known && !present.sameChain(chain.ChainID, k.spelling)
+		asWritten := known && !altered && !before.Keep
 		switch {
 		case chain.Keep && exists:
-		case at >= 0 && !altered && !k.written[at].Keep && slices.Equal(k.written[at].Rules, chain.Rules):
+		case asWritten && slices.Equal(before.Rules, chain.Rules):
+		case asWritten && chain.Unordered:
+			edit.amend(chain.Name, before.Rules, chain.Rules)
 		case exists && len(rules) == 0 && len(chain.Rules) == 0:
 		default:
 			edit.replace(chain.Name, chain.Rules)
 		}
-		lostJump := placeJump(edit, chain, present) && at >= 0 && k.written[at].Place != NotYet
+		lostJump := placeJump(edit, chain, present) && known && k.spelling.jumpsTo(chain)
 		repaired = repaired || altered || lostJump
 	}
 	obsolete := func(id ChainID) bool { return IsOurs(id) && !wanted[id] }

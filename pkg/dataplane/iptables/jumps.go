@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // placeJump edits the built-in chain if need be, and reports whether the jump was missing.
@@ -21,8 +22,15 @@ func placeJump(edit *edit, chain Chain, present *listing) (missing bool) {
 		return at < 0
 	}
 	end := slices.IndexFunc(rules, isCatchAll)
+	dropsTheRest := end >= 0 || slices.Contains(present.dropping, ChainID{chain.Table, chain.From})
 	if end < 0 {
 		end = len(rules)
+	}
+	if !dropsTheRest || calicoAppends(rules[:end], at) {
+		if at >= 0 {
+			edit.command("-D", chain.From, jump)
+		}
+		return false
 	}
 	if at >= 0 && at < end && !slices.ContainsFunc(rules[at+1:end], mayDrop) {
 		return false
@@ -39,6 +47,18 @@ func placeJump(edit *edit, chain Chain, present *listing) (missing bool) {
 		edit.command("-I", chain.From, strconv.Itoa(end+1), jump)
 	}
 	return at < 0
+}
+
+// calicoAppends recognises Felix with chainInsertMode Append, which moves its jump behind any of
+// ours. An accept ahead of it would pass its policies by, so ours, which is at last or -1, must go.
+func calicoAppends(rules []string, last int) bool {
+	calico := slices.IndexFunc(rules, func(rule string) bool { return strings.HasPrefix(target(rule), "cali-") })
+	if last >= 0 {
+		return last < calico
+	}
+	// In its other mode, Felix moves ahead of our first jump.
+	first := slices.IndexFunc(rules, func(rule string) bool { return strings.HasPrefix(target(rule), Prefix) })
+	return first >= 0 && first < calico
 }
 
 // isCatchAll recognises a DROP policy that is written as a rule, as many hosts' firewalls have it.

@@ -10,6 +10,8 @@ type listing struct {
 	// rules has a key for every chain. A rule is the text after "-A CHAIN".
 	rules map[ChainID][]string
 	order []ChainID
+	// dropping has the built-in chains whose policy is DROP.
+	dropping []ChainID
 	// unreadable has the tables that hold rules which iptables cannot express.
 	unreadable []Table
 }
@@ -23,8 +25,11 @@ func parseListing(text string) *listing {
 		case strings.HasPrefix(line, "*"):
 			table = Table(line[1:])
 		case strings.HasPrefix(line, ":"):
-			name, _, _ := strings.Cut(line[1:], " ")
+			name, policy, _ := strings.Cut(line[1:], " ")
 			id := ChainID{table, name}
+			if strings.HasPrefix(policy, "DROP") {
+				l.dropping = append(l.dropping, id.clone())
+			}
 			l.rules[id], l.order = nil, append(l.order, id)
 		case strings.HasPrefix(line, "-A "):
 			name, rule, _ := strings.Cut(line[3:], " ")
@@ -41,19 +46,27 @@ func parseListing(text string) *listing {
 // aroundOurChains returns our chains, the built-in ones, and those that jump to
 // ours. It shares no memory with the whole listing, which can be very large.
 func (l *listing) aroundOurChains() *listing {
-	part := &listing{rules: map[ChainID][]string{}, unreadable: l.unreadable}
+	part := &listing{rules: map[ChainID][]string{}, dropping: l.dropping, unreadable: l.unreadable}
 	for _, id := range l.order {
 		rules := l.rules[id]
 		if !IsOurs(id) && id.Name != MarkMasq && !isBuiltIn(id.Name) && !slices.ContainsFunc(rules, func(rule string) bool { return strings.Contains(rule, Prefix) }) {
 			continue
 		}
-		id = ChainID{Table(strings.Clone(string(id.Table))), strings.Clone(id.Name)}
+		id = id.clone()
 		part.rules[id], part.order = make([]string, len(rules)), append(part.order, id)
 		for i, rule := range rules {
 			part.rules[id][i] = strings.Clone(rule)
 		}
 	}
 	return part
+}
+
+func (id ChainID) clone() ChainID {
+	return ChainID{Table(strings.Clone(string(id.Table))), strings.Clone(id.Name)}
+}
+
+func (l *listing) jumpsTo(chain Chain) bool {
+	return slices.Contains(l.rules[ChainID{chain.Table, chain.From}], "-j "+chain.Name)
 }
 
 func (l *listing) matching(match func(ChainID) bool) []ChainID {

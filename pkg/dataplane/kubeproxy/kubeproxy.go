@@ -11,6 +11,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
@@ -113,7 +114,7 @@ func Inheritance(kernel dataplane.Kernel, host Host, chains []iptables.ChainID, 
 	if err != nil {
 		return nil, err
 	}
-	hasTable, err := HasTable(kernel.Family)
+	hasTable, err := nft.HasTable(kernel.Family, TableName)
 	if err != nil || len(held.Sets) == 0 && !slices.ContainsFunc(chains, IsReplaced) && !hasTable {
 		return nil, err
 	}
@@ -132,7 +133,7 @@ func Inheritance(kernel dataplane.Kernel, host Host, chains []iptables.ChainID, 
 // Remove deletes kube-proxy's rules, and then its sets, which are the record of
 // an unfinished take-over. It leaves virtual servers and addresses.
 func Remove(family model.Family, rules iptables.Rules, sets ipset.Sets) error {
-	if err := errors.Join(DeleteTable(family), tolerateReferences(rules.Remove(IsReplaced, iptables.None))); err != nil {
+	if err := errors.Join(nft.DeleteTable(family, TableName), tolerateReferences(rules.Remove(IsReplaced, iptables.None))); err != nil {
 		return err
 	}
 	var failures []error

@@ -8,6 +8,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
+// TableName is the table that holds all of nftables mode, in each family.
+const TableName = "kube-proxy"
+
 // Names are listed one by one, because the kubelet, kube-router and container
 // runtimes also have chains and sets that start with KUBE-.
 var (
@@ -44,7 +47,7 @@ func IsShared(id iptables.ChainID) bool { return id.Name == iptables.MarkMasq }
 // IsReplaced reports whether a take-over removes a chain.
 func IsReplaced(id iptables.ChainID) bool { return IsChain(id) && !IsShared(id) }
 
-// closesOtherPorts matches the chains that would refuse an inside view on a spare port.
+// closesOtherPorts matches the chains that would refuse a view on a spare port.
 func closesOtherPorts(id iptables.ChainID) bool {
 	return id.Table == iptables.Filter && (id.Name == "KUBE-IPVS-FILTER" || id.Name == "KUBE-IPVS-OUT-FILTER")
 }

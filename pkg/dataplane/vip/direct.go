@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"net/netip"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,11 @@ func (k *Kernel) StartAdding(locals []Local, source netip.Addr) (await func() []
 
 // addAll bypasses the library. Package direct says why.
 func (k *Kernel) addAll(locals []Local, source netip.Addr) []error {
+	if slices.ContainsFunc(locals, func(l Local) bool { return l.Kind == Routed && l.Addr.Is6() }) {
+		if err := k.raiseLink(); err != nil {
+			return slices.Repeat([]error{err}, len(locals))
+		}
+	}
 	link := uint32(k.linkIndex)
 	outcomes := direct.WriteAll(k.direct, locals, func(s *direct.Socket, local Local) {
 		family, bits := byte(bounded.AddressFamily(model.FamilyOf(local.Addr))), byte(local.Addr.BitLen())
@@ -31,7 +37,7 @@ func (k *Kernel) addAll(locals []Local, source netip.Addr) []error {
 		} else {
 			s.Begin(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_REPLACE,
 				family, bits, 0, 0, unix.RT_TABLE_UNSPEC, routeProtocol, unix.RT_SCOPE_HOST, unix.RTN_LOCAL, 0, 0, 0, 0)
-			putRoute(s, local, source)
+			putRoute(s, local.Addr, link, source)
 		}
 	})
 	for i, err := range outcomes {
@@ -55,13 +61,12 @@ func putAddress(s *direct.Socket, addr netip.Addr) {
 	}
 }
 
-func putRoute(s *direct.Socket, route Local, source netip.Addr) {
-	table, metric := placeOf(route)
-	s.Bytes(unix.RTA_DST, route.Addr.AsSlice()...)
-	s.Uint32(unix.RTA_OIF, loopbackIndex)
-	s.Uint32(unix.RTA_TABLE, table)
-	s.Uint32(unix.RTA_PRIORITY, metric)
-	if route.Kind == Routed && source.IsValid() {
+func putRoute(s *direct.Socket, addr netip.Addr, link uint32, source netip.Addr) {
+	s.Bytes(unix.RTA_DST, addr.AsSlice()...)
+	s.Uint32(unix.RTA_OIF, link)
+	s.Uint32(unix.RTA_TABLE, unix.RT_TABLE_LOCAL)
+	s.Uint32(unix.RTA_PRIORITY, routedMetric)
+	if source.IsValid() {
 		s.Bytes(unix.RTA_PREFSRC, source.AsSlice()...)
 	}
 }

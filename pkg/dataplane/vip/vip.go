@@ -1,5 +1,5 @@
 // Package vip makes Service addresses local, so that their packets reach IPVS:
-// by the dummy interface, by a local route, or by the steering table.
+// by an address or a local route on the dummy interface.
 package vip
 
 import (
@@ -20,10 +20,8 @@ import (
 const (
 	// LinkName is kube-proxy's name for the dummy interface. Calico looks for it.
 	LinkName = "kube-ipvs0"
-	// SteeringTable is our routing table. The number spells "IPVS".
+	// SteeringTable is the routing table of format 1. The number spells "IPVS".
 	SteeringTable = 0x49505653
-
-	loopbackIndex = 1
 )
 
 // Addresses is the node's addresses and routes, as far as Services use them.
@@ -33,11 +31,9 @@ type Addresses interface {
 	// DeleteLink deletes the dummy interface, if it exists.
 	DeleteLink() error
 	HasLink() (bool, error)
-	// SetRule leaves one ip rule that sends packets with this mark to the
-	// steering table, or none if the mark is 0.
-	SetRule(family model.Family, mark uint32) (changed bool, err error)
-	// RuleHolds reports whether SetRule would change nothing.
-	RuleHolds(family model.Family, mark uint32) (bool, error)
+	// These two are about the ip rules that lead to SteeringTable.
+	HasSteeringRule(model.Family) (bool, error)
+	DeleteSteeringRule(model.Family) error
 	// List returns every Local, whoever made it, with the source given to Add.
 	List(model.Family) (map[Local]netip.Addr, error)
 	// Add and Delete succeed if there is nothing to do. A valid source becomes
@@ -58,9 +54,9 @@ type Kind uint8
 const (
 	// Bound is an address on the dummy interface.
 	Bound Kind = iota
-	// Routed is a route in the local table.
+	// Routed is a route in the local table. On any other interface, Calico would take it for the host's address.
 	Routed
-	// Steered is a route in the steering table, which only marked packets see.
+	// Steered is a route in SteeringTable. It can be listed and deleted, but not added.
 	Steered
 )
 
@@ -69,6 +65,9 @@ type Local struct {
 	Kind Kind
 	Addr netip.Addr
 }
+
+// Anchor keeps IPv4 routes on the dummy interface, which the kernel would flush with its last address.
+var Anchor = Local{Kind: Bound, Addr: netip.AddrFrom4([4]byte{127, 'V', 'I', 'P'})}
 
 // String names the object for a log.
 func (l Local) String() string {
@@ -115,7 +114,7 @@ func linkIndex(h *netlink.Handle) (int, error) {
 	return link.Attrs().Index, nil
 }
 
-// EnsureLink implements Addresses. The interface stays down, as kube-proxy leaves it.
+// EnsureLink implements Addresses. The interface stays down, as kube-proxy leaves it, until a route needs it up.
 func (k *Kernel) EnsureLink() (bool, error) {
 	if found, err := k.HasLink(); found || err != nil {
 		return false, err
@@ -131,6 +130,22 @@ func (k *Kernel) EnsureLink() (bool, error) {
 	}
 	_, err = k.HasLink()
 	return true, err
+}
+
+// raiseLink lets the interface have IPv6 routes, without giving it a link-local address.
+func (k *Kernel) raiseLink() error {
+	const noAddressGeneration = 1
+	index := k.linkIndex
+	return k.conn.Do(func(h *netlink.Handle) error {
+		link, err := h.LinkByIndex(index)
+		if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing || index == 0 {
+			return syscall.ENODEV
+		}
+		if err != nil || link.Attrs().Flags&net.FlagUp != 0 {
+			return err
+		}
+		return errors.Join(h.LinkSetIP6AddrGenMode(link, noAddressGeneration), h.LinkSetUp(link))
+	})
 }
 
 // DeleteLink implements Addresses.
@@ -159,8 +174,8 @@ func (k *Kernel) List(family model.Family) (map[Local]netip.Addr, error) {
 				locals[Local{Kind: Bound, Addr: addr}] = netip.Addr{}
 			}
 		}
-		filter := &netlink.Route{Type: unix.RTN_LOCAL, LinkIndex: loopbackIndex, Table: unix.RT_TABLE_UNSPEC}
-		const fields = netlink.RT_FILTER_TYPE | netlink.RT_FILTER_OIF | netlink.RT_FILTER_TABLE
+		filter := &netlink.Route{Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_UNSPEC}
+		const fields = netlink.RT_FILTER_TYPE | netlink.RT_FILTER_TABLE
 		err = h.RouteListFilteredIter(bounded.AddressFamily(family), filter, fields, func(route netlink.Route) bool {
 			addr, single := singleAddr(route.Dst)
 			switch {
@@ -168,6 +183,10 @@ func (k *Kernel) List(family model.Family) (map[Local]netip.Addr, error) {
 				locals[Local{Kind: Steered, Addr: addr}] = netip.Addr{}
 			case single && route.Table == unix.RT_TABLE_LOCAL && route.Priority == routedMetric:
 				source, _ := netip.AddrFromSlice(route.Src)
+				if route.LinkIndex != dummy {
+					// Format 1 had it on loopback. No source is this, so it will be replaced.
+					source = netip.IPv6Unspecified()
+				}
 				locals[Local{Kind: Routed, Addr: addr}] = source.Unmap()
 			}
 			return true
@@ -205,7 +224,7 @@ func (k *Kernel) Delete(local Local) error {
 		}
 		table, metric := placeOf(local)
 		return ignore(h.RouteDel(&netlink.Route{
-			Dst: address.IPNet, LinkIndex: loopbackIndex, Table: int(table), Priority: int(metric),
+			Dst: address.IPNet, Table: int(table), Priority: int(metric),
 			Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, Protocol: routeProtocol,
 		}), syscall.ESRCH)
 	})

@@ -69,7 +69,7 @@ func (w *watcher) subscribe() error {
 	var groups uint32
 	for _, group := range []uint32{
 		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR,
-		unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE,
+		unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE,
 	} {
 		groups |= 1 << (group - 1)
 	}
@@ -128,7 +128,7 @@ func (w *watcher) handle(m *syscall.NetlinkMessage) {
 		index := int(binary.NativeEndian.Uint32(m.Data[4:]))
 		named := unix.ByteSliceToString(attribute(m, unix.SizeofIfInfomsg, unix.IFLA_IFNAME)) == LinkName
 		// IPv4 drops a link's routes without an event when it goes down.
-		if index == w.dummy || index == loopbackIndex {
+		if index == w.dummy {
 			w.observer.Disturbed()
 		}
 		if named {
@@ -138,14 +138,8 @@ func (w *watcher) handle(m *syscall.NetlinkMessage) {
 		w.handleAddress(m)
 	case unix.RTM_DELROUTE:
 		addr, _ := netip.AddrFromSlice(attribute(m, unix.SizeofRtMsg, unix.RTA_DST))
-		if hasValue(m, unix.RTA_TABLE, SteeringTable) {
-			w.observer.Lost(Local{Kind: Steered, Addr: addr})
-		} else if hasValue(m, unix.RTA_PRIORITY, routedMetric) {
+		if hasValue(m, unix.RTA_PRIORITY, routedMetric) {
 			w.observer.Lost(Local{Kind: Routed, Addr: addr})
-		}
-	case unix.RTM_DELRULE:
-		if hasValue(m, unix.FRA_TABLE, SteeringTable) {
-			w.observer.Disturbed()
 		}
 	}
 }
@@ -174,7 +168,7 @@ func (w *watcher) handleAddress(m *syscall.NetlinkMessage) {
 	}
 }
 
-// hasValue tests a 32-bit attribute of a route or a rule, whose headers have one size.
+// hasValue tests a 32-bit attribute of a route.
 func hasValue(m *syscall.NetlinkMessage, kind uint16, want uint32) bool {
 	value := attribute(m, unix.SizeofRtMsg, kind)
 	return len(value) == 4 && binary.NativeEndian.Uint32(value) == want

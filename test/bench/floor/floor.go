@@ -42,7 +42,6 @@ type Input struct {
 const (
 	serversSet     = "SERVERS"
 	masqueradedSet = "MASQUERADED"
-	steeredSet     = "STEERED"
 	claimedSet     = "CLAIMED"
 )
 
@@ -96,7 +95,7 @@ func openKernel(nodeIP workload.Addr) (*kernel, error) {
 	if err := netlink.LinkAdd(link); err != nil {
 		return nil, fmt.Errorf("adding the dummy interface: %w", err)
 	}
-	for name, kind := range map[string]string{serversSet: "hash:ip,port", masqueradedSet: "hash:ip,port", steeredSet: "hash:ip,port", claimedSet: "hash:ip"} {
+	for name, kind := range map[string]string{serversSet: "hash:ip,port", masqueradedSet: "hash:ip,port", claimedSet: "hash:ip"} {
 		if err := netlink.IpsetCreate(name, kind, netlink.IpsetCreateOptions{Family: unix.AF_INET, Revision: 2}); err != nil {
 			return nil, fmt.Errorf("creating ipset %s: %w", name, err)
 		}
@@ -157,10 +156,6 @@ func (k *kernel) addService(s workload.Service) {
 		k.writeRealServers(newDest, f, s.Endpoints[:]...)
 		if f.addr != s.ClusterIP() {
 			k.addEntry(masqueradedSet, f)
-		}
-		if f.addr == s.LoadBalancerIP() {
-			k.addEntry(steeredSet, f)
-			k.steer(f.addr)
 		}
 	}
 	k.addEntry(claimedSet, frontend{addr: s.ClusterIP()})

@@ -134,10 +134,3 @@ func (k *kernel) bind(addr workload.Addr) {
 	k.routes.add(unix.RTM_NEWADDR, unix.NLM_F_CREATE, []byte{unix.AF_INET, 32, 0, unix.RT_SCOPE_UNIVERSE}, u32(k.link),
 		attribute(unix.IFA_LOCAL, ip(addr)), attribute(unix.IFA_ADDRESS, ip(addr)))
 }
-
-func (k *kernel) steer(addr workload.Addr) {
-	const table, loopback = 100, 1
-	k.routes.add(unix.RTM_NEWROUTE, unix.NLM_F_CREATE,
-		[]byte{unix.AF_INET, 32, 0, 0, table, unix.RTPROT_KERNEL, unix.RT_SCOPE_HOST, unix.RTN_LOCAL}, u32(0),
-		attribute(unix.RTA_DST, ip(addr)), attribute(unix.RTA_OIF, u32(loopback)))
-}

@@ -46,11 +46,18 @@ func Call[Handle any, Result any](c *Conn[Handle], call func(Handle) (Result, er
 	// Anything but the kernel's own verdict may leave a reply unread, or a reader behind.
 	// EBUSY is a verdict, but says that this socket is in the middle of a dump.
 	if errno, isVerdict := errors.AsType[syscall.Errno](err); err != nil && (!isVerdict || errno == syscall.EBUSY || errno == syscall.ENOBUFS) {
-		close(c.worker.calls)
-		c.worker = nil
-		go c.Close(handle)
+		c.Reset()
 	}
 	return result, err
+}
+
+// Reset closes the handle. The next call opens another.
+func (c *Conn[Handle]) Reset() {
+	if c.worker != nil {
+		close(c.worker.calls)
+		c.worker = nil
+		go c.Close(c.handle)
+	}
 }
 
 // Run returns call's result, its panic as an error, or ErrStuck at the callDeadline.

@@ -1,0 +1,208 @@
+package nft
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Feature is a group of rules that a kernel may be unable to run.
+type Feature struct {
+	// Loss says what happens on a node without it.
+	Loss string
+	// Modules are those that it needs, in IPv4.
+	Modules []string
+
+	write func(*ruleset)
+}
+
+// Features returns them all. The order is that of their rules.
+func Features() []Feature {
+	return []Feature{
+		{"one source port, used twice towards one pod, freezes a TCP or UDP connection", []string{"nft_ct"}, (*ruleset).mendReplies},
+		{"one source port, used twice towards one pod, freezes an SCTP association", nil, (*ruleset).mendSCTP},
+		{"of two connections between one source port and one pod, the end of one can end the other", []string{"nft_connlimit"}, (*ruleset).hideClashingCloses},
+		{"connections to external addresses are miscounted when they are reset or silent", []string{"nft_dup_ipv4"}, (*ruleset).informIPVS},
+		{"a packet to an unserved port of an external address circles until it expires", nil, (*ruleset).endLoops},
+	}
+}
+
+// Losses says what happens on a node without nf_tables.
+func Losses() string {
+	var losses []string
+	for _, feature := range Features() {
+		losses = append(losses, feature.Loss)
+	}
+	return strings.Join(losses, "; ")
+}
+
+// The chains that the kernel calls. IPVS looks at replies at priority 98 of input, 100 of
+// forward and -99 of output, and at clients' packets at 99 of input and -98 of output.
+const (
+	arriving    = "prerouting"
+	delivering  = "input"
+	answering   = "output-before-ipvs"
+	dialling    = "output-after-dnat"
+	sending     = "output-after-ipvs"
+	leaving     = "postrouting"
+	mendedReply = "reply"
+	mendSource  = "mend-source"
+)
+
+type hook struct {
+	at       *nftables.ChainHook
+	priority nftables.ChainPriority
+}
+
+var hooks = map[string]hook{
+	arriving:   {nftables.ChainHookPrerouting, -90},
+	delivering: {nftables.ChainHookInput, 150},
+	answering:  {nftables.ChainHookOutput, -101},
+	dialling:   {nftables.ChainHookOutput, -99},
+	sending:    {nftables.ChainHookOutput, -97},
+	leaving:    {nftables.ChainHookPostrouting, 150},
+}
+
+// The conntrack labels 125 to 127, which only diverted flows get.
+const (
+	toOutsideView byte = 1 << (5 + iota)
+	toInsideView
+	handshakeShown
+)
+
+// ruleset is the rules of one family, chain by chain.
+type ruleset struct {
+	fields
+	chains        map[string][]statement
+	countReceived bool
+}
+
+func newRuleset(family model.Family, countReceived bool, features []Feature) *ruleset {
+	r := &ruleset{fields: fieldsOf(family), chains: map[string][]statement{}, countReceived: countReceived}
+	for _, feature := range features {
+		feature.write(r)
+	}
+	return r
+}
+
+func (r *ruleset) add(chain string, parts ...statement) {
+	r.chains[chain] = append(r.chains[chain], slices.Concat(parts...))
+}
+
+// The keys that rules look up.
+
+func (f fields) from() key       { return key{f.source, protocol, sourcePort} }
+func (f fields) to() key         { return key{f.destination, protocol, destinationPort} }
+func (f fields) frontend() key   { return key{f.dialled.addr, protocol, f.dialled.port} }
+func (f fields) realServer() key { return key{f.server.addr, protocol, f.server.port} }
+func (f fields) endpoint() key   { return append(f.frontend(), f.server.addr, f.server.port) }
+
+// pair is all that IPVS knows a reply by.
+func (f fields) pair() key { return key{f.client.addr, f.client.port, f.server.addr, f.server.port} }
+
+func (f fields) flow() key        { return key{f.source, sourcePort, f.destination, destinationPort} }
+func (f fields) flowAndHops() key { return append(f.flow(), f.hopLimit) }
+
+var (
+	isReply    = direction.is(reply)
+	isFirst    = status.hasNone(word(confirmed)...)
+	isClose    = slices.Concat(over(model.TCP), tcpFlags.hasAny(finOrReset))
+	isDiverted = slices.Concat(status.hasAny(word(dnat)...), direction.is(original))
+	isLabelled = labels.hasAny(label(toOutsideView | toInsideView)...)
+
+	tcpSource      = portOf(model.TCP, sourcePort)
+	tcpDestination = portOf(model.TCP, destinationPort)
+)
+
+// mendReplies undoes IPVS's mistake: of two connections between one client port and one
+// pod, it takes every reply for the newer one's. A DNAT has had the last word already.
+func (r *ruleset) mendReplies() {
+	r.add(leaving, isReply, goTo(mendedReply))
+	r.add(delivering, isReply, goTo(mendedReply))
+	r.add(mendedReply, status.hasNone(word(dnat)...), r.from().in(Frontends), goTo(mendSource))
+	r.restoreSource(model.TCP)
+	r.restoreSource(model.UDP)
+}
+
+func (r *ruleset) mendSCTP() { r.restoreSource(model.SCTP) }
+
+func (r *ruleset) restoreSource(p model.Protocol) {
+	r.add(mendSource, over(p), r.source.becomes(r.dialled.addr.value()), portOf(p, sourcePort).becomes(r.dialled.port.value()), done)
+}
+
+// hideClashingCloses keeps a pod's FIN or reset from closing another connection's entry in IPVS,
+// which would then expire and take that connection along. It passes IPVS with source port 0.
+func (r *ruleset) hideClashingCloses() {
+	const opening, closing = "opening", "server-closing"
+	for _, chain := range []string{leaving, delivering} {
+		r.add(chain, isFirst, over(model.TCP), r.frontend().in(Frontends), jump(opening))
+	}
+	r.add(opening, r.pair().countedIn(openPairs, 1), r.pair().countedIn(clashingPairs, 0))
+
+	for _, chain := range []string{arriving, answering} {
+		r.add(chain, isClose, isReply, goTo(closing))
+	}
+	hide := tcpSource.becomes(constant(0, 0))
+	r.add(closing, over(model.TCP), r.pair().in(clashingPairs), hide, done)
+	// A connection straight to the pod has no entry of its own.
+	r.add(closing, over(model.TCP), r.pair().in(openPairs), r.frontend().notIn(Frontends), hide)
+	r.add(mendedReply, over(model.TCP), sourcePort.is(0, 0), r.source.becomes(r.dialled.addr.value()), tcpSource.becomes(r.dialled.port.value()))
+}
+
+// informIPVS keeps IPVS's count of diverted connections right. After the first, conntrack sends
+// a client's packets straight to the pod. Those that open or close are sent by way of IPVS again.
+func (r *ruleset) informIPVS() {
+	const diverted, first, inform, missed = "diverted", "diverted-first", "inform-ipvs", "forgotten-by-ipvs"
+	r.add(arriving, isDiverted, goTo(diverted))
+	r.add(dialling, isDiverted, goTo(diverted))
+	r.add(diverted, isFirst, goTo(first))
+	r.add(diverted, isClose, goTo(inform))
+	r.add(diverted, labels.hasNone(label(handshakeShown)...), over(model.TCP), isLabelled, status.hasAny(word(assured)...), addLabel(handshakeShown), goTo(inform))
+	r.add(first, r.to().in(OutsideViews), addLabel(toOutsideView), done)
+	r.add(first, r.to().in(Views), addLabel(toInsideView))
+
+	sendTo := func(ports Set) statement {
+		return slices.Concat(over(model.TCP), tcpDestination.becomes(r.frontend().mappedBy(ports)), r.destination.becomes(r.frontend().mappedBy(ViewAddresses)), done)
+	}
+	r.add(inform, labels.hasAny(label(toOutsideView)...), sendTo(OutsidePorts))
+	// In a clash, the entry at an inside view may be that of a connection to the ClusterIP too.
+	r.add(inform, labels.hasAny(label(toInsideView)...), over(model.TCP), r.pair().notIn(clashingPairs), sendTo(InsidePorts))
+
+	// IPVS lets a packet pass if it has no entry for it. The node's own still has its route to the pod.
+	passed := slices.Concat(isDiverted, isLabelled, over(model.TCP), r.to().in(Views))
+	toServer := slices.Concat(r.destination.becomes(r.server.addr.value()), tcpDestination.becomes(r.server.port.value()))
+	r.add(sending, passed, toServer)
+	// Another's has been routed to this node, and only a copy can be routed again.
+	r.add(delivering, passed, r.realServer().notIn(Views), goTo(missed))
+	r.add(missed, over(model.TCP), toServer, r.source.becomes(r.clientOnTheWire.addr.value()), tcpSource.becomes(r.clientOnTheWire.port.value()),
+		sendCopyTo(r.server.addr), drop)
+
+	if r.countReceived {
+		r.countForMetrics()
+	}
+}
+
+// countForMetrics counts the clients' packets, most of which IPVS does not see.
+func (r *ruleset) countForMetrics() {
+	const count, loopbackIndex = "count", 1
+	outside := slices.Concat(isDiverted, labels.hasAny(label(toOutsideView)...), jump(count))
+	r.add(leaving, outside)
+	r.add(delivering, inputInterface.isNot(word(loopbackIndex)...), outside)
+	for _, p := range model.Protocols() {
+		r.add(count, over(p), r.frontend().notedIn(receivedAtFrontends, &expr.Counter{}), r.endpoint().notedIn(receivedAtEndpoints, &expr.Counter{}))
+	}
+}
+
+// endLoops drops a packet that we sent on towards an external address, and that the router has sent
+// back. It has made more hops than the first time, which a client's own repetition has not.
+func (r *ruleset) endLoops() {
+	const passing = "passing"
+	unanswered := state.hasNone(word(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)...)
+	r.add(leaving, unanswered, key{r.destination}.in(ExternalAddresses), goTo(passing))
+	r.add(passing, r.flow().in(passedFlows), r.flowAndHops().notIn(passedHops), drop)
+	r.add(passing, r.flowAndHops().notedIn(passedHops), r.flow().notedIn(passedFlows))
+}

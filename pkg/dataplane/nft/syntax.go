@@ -1,0 +1,213 @@
+package nft
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// This file has the words that rules.go is written in.
+
+// statement is a part of a rule: a match, or an action.
+type statement []expr.Any
+
+// register is the first of the kernel's 32-bit ones. No statement leaves anything there for the next.
+const register = unix.NFT_REG32_00
+
+// field is something that a rule can read from a packet, or from its connection.
+type field struct {
+	kind nftables.SetDatatype
+	load func(into uint32) expr.Any
+	// store is nil unless the field can be written.
+	store *expr.Payload
+}
+
+// fields are those of one family.
+type fields struct {
+	source, destination, hopLimit field
+	// The client dialled, and the server answers. Both are as conntrack has them.
+	client, dialled, server, clientOnTheWire end
+}
+
+// end is an address and a port.
+type end struct{ addr, port field }
+
+var (
+	protocol = field{kind: nftables.TypeInetProto, load: func(into uint32) expr.Any { return &expr.Meta{Key: expr.MetaKeyL4PROTO, Register: into} }}
+	// These two read any protocol's ports. To write one, see portOf.
+	sourcePort      = header(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 0)
+	destinationPort = header(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 2)
+	tcpFlags        = header(nftables.TypeTCPFlag, expr.PayloadBaseTransportHeader, 13)
+	inputInterface  = field{kind: nftables.TypeIFIndex, load: func(into uint32) expr.Any { return &expr.Meta{Key: expr.MetaKeyIIF, Register: into} }}
+
+	state     = tracked(nftables.TypeCTState, expr.CtKeySTATE, original)
+	status    = tracked(nftables.TypeCTStatus, expr.CtKeySTATUS, original)
+	direction = tracked(nftables.TypeCTDir, expr.CtKeyDIRECTION, original)
+	labels    = tracked(nftables.TypeCTLabel, expr.CtKeyLABELS, original)
+)
+
+// From linux/netfilter/nf_conntrack_common.h, and TCP's header.
+const (
+	original, reply               = 0, 1
+	assured, confirmed, dnat      = 1 << 2, 1 << 3, 1 << 5
+	finOrReset               byte = 0x01 | 0x04
+)
+
+func fieldsOf(family model.Family) fields {
+	kind, hopLimit, source := nftables.TypeIPAddr, uint32(8), uint32(12)
+	if family == model.IPv6 {
+		kind, hopLimit, source = nftables.TypeIP6Addr, 7, 8
+	}
+	address := func(offset uint32) field {
+		f := header(kind, expr.PayloadBaseNetworkHeader, offset)
+		f.store.CsumFlags = unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR
+		if family == model.IPv4 {
+			f.store.CsumType, f.store.CsumOffset = expr.CsumTypeInet, 10
+		}
+		return f
+	}
+	from := func(way uint32) end {
+		return end{tracked(kind, expr.CtKeySRC, way), tracked(nftables.TypeInetService, expr.CtKeyPROTOSRC, way)}
+	}
+	to := func(way uint32) end {
+		return end{tracked(kind, expr.CtKeyDST, way), tracked(nftables.TypeInetService, expr.CtKeyPROTODST, way)}
+	}
+	return fields{
+		source: address(source), destination: address(source + kind.Bytes),
+		// A set's key needs a type of fixed size, and this is the one that has a byte.
+		hopLimit: header(nftables.TypeInetProto, expr.PayloadBaseNetworkHeader, hopLimit),
+		client:   from(original), dialled: to(original), server: from(reply), clientOnTheWire: to(reply),
+	}
+}
+
+func header(kind nftables.SetDatatype, base expr.PayloadBase, offset uint32) field {
+	return field{
+		kind: kind,
+		load: func(into uint32) expr.Any {
+			return &expr.Payload{DestRegister: into, Base: base, Offset: offset, Len: kind.Bytes}
+		},
+		store: &expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: register, Base: base, Offset: offset, Len: kind.Bytes},
+	}
+}
+
+// portOf returns a port that keeps its protocol's checksum right when it is written.
+func portOf(p model.Protocol, port field) field {
+	const checksumTypeSCTP = 2
+	port.store = new(*port.store)
+	switch p {
+	case model.TCP:
+		port.store.CsumType, port.store.CsumOffset = expr.CsumTypeInet, 16
+	case model.UDP:
+		// Only this way leaves a checksum of zero alone, which means that there is none.
+		port.store.CsumFlags = unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR
+	case model.SCTP:
+		port.store.CsumType, port.store.CsumOffset = checksumTypeSCTP, 8
+	}
+	return port
+}
+
+func tracked(kind nftables.SetDatatype, key expr.CtKey, way uint32) field {
+	// The library sends the direction as four big-endian bytes, of which the kernel reads the first.
+	return field{kind: kind, load: func(into uint32) expr.Any { return &expr.Ct{Key: key, Register: into, Direction: way << 24} }}
+}
+
+func word(value uint32) []byte { return binary.NativeEndian.AppendUint32(nil, value) }
+
+func (f field) is(value ...byte) statement {
+	return statement{f.load(register), &expr.Cmp{Op: expr.CmpOpEq, Register: register, Data: value}}
+}
+
+func (f field) isNot(value ...byte) statement {
+	return statement{f.load(register), &expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: value}}
+}
+
+func (f field) hasAny(bits ...byte) statement  { return f.masked(expr.CmpOpNeq, bits) }
+func (f field) hasNone(bits ...byte) statement { return f.masked(expr.CmpOpEq, bits) }
+
+func (f field) masked(comparedToZero expr.CmpOp, bits []byte) statement {
+	zero := make([]byte, len(bits))
+	return statement{
+		f.load(register), &expr.Bitwise{SourceRegister: register, DestRegister: register, Len: uint32(len(bits)), Mask: bits, Xor: zero},
+		&expr.Cmp{Op: comparedToZero, Register: register, Data: zero},
+	}
+}
+
+func (f field) becomes(value statement) statement { return append(slices.Clip(value), f.store) }
+func (f field) value() statement                  { return statement{f.load(register)} }
+
+func constant(value ...byte) statement {
+	return statement{&expr.Immediate{Register: register, Data: value}}
+}
+
+func over(p model.Protocol) statement { return protocol.is(byte(p)) }
+
+// key is fields that are looked up together.
+type key []field
+
+func (k key) kind() nftables.SetDatatype {
+	kinds := make([]nftables.SetDatatype, len(k))
+	for i, f := range k {
+		kinds[i] = f.kind
+	}
+	return nftables.MustConcatSetType(kinds...)
+}
+
+func (k key) then(use expr.Any) (s statement) {
+	into := uint32(register)
+	for _, f := range k {
+		s, into = append(s, f.load(into)), into+(f.kind.Bytes+3)/4
+	}
+	return append(s, use)
+}
+
+func (k key) in(s Set) statement {
+	return k.then(&expr.Lookup{SourceRegister: register, SetName: string(s)})
+}
+
+func (k key) notIn(s Set) statement {
+	return k.then(&expr.Lookup{SourceRegister: register, SetName: string(s), Invert: true})
+}
+
+// mappedBy ends the rule if the map lacks the key.
+func (k key) mappedBy(s Set) statement {
+	return k.then(&expr.Lookup{SourceRegister: register, SetName: string(s), DestRegister: register, IsDestRegSet: true})
+}
+
+// notedIn adds the key to a set, or renews it. The expressions belong to its element.
+func (k key) notedIn(s Set, with ...expr.Any) statement {
+	return k.then(&expr.Dynset{SrcRegKey: register, SetName: string(s), Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: with})
+}
+
+// countedIn keeps the key in a set until its connections have closed, and matches if it has more than so many.
+func (k key) countedIn(s Set, moreThan uint32) statement {
+	count := &expr.Connlimit{Count: moreThan, Flags: expr.NFT_CONNLIMIT_F_INV}
+	return k.then(&expr.Dynset{SrcRegKey: register, SetName: string(s), Operation: unix.NFT_DYNSET_OP_ADD, Exprs: []expr.Any{count}})
+}
+
+// label returns conntrack labels, given as the last of their sixteen bytes.
+func label(bits byte) []byte { return append(make([]byte, 15), bits) }
+
+func addLabel(bits byte) statement {
+	return append(constant(label(bits)...), &expr.Ct{Key: expr.CtKeyLABELS, Register: register, SourceRegister: true})
+}
+
+func sendCopyTo(addr field) statement { return append(addr.value(), &expr.Dup{RegAddr: register}) }
+
+func goTo(chain string) statement {
+	return statement{&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}}
+}
+
+func jump(chain string) statement {
+	return statement{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}}
+}
+
+var (
+	// done ends our part at this hook. It overrides no other table.
+	done = statement{&expr.Verdict{Kind: expr.VerdictAccept}}
+	drop = statement{&expr.Verdict{Kind: expr.VerdictDrop}}
+)
