@@ -16,7 +16,7 @@ for arch in amd64 arm64; do
 	mkdir "$stage/$name"
 	CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -o "$stage/$name/ipvs-proxy" \
 		-ldflags "-s -w -X github.com/ipvs-proxy/ipvs-proxy/pkg/version.version=$version" ./cmd/ipvs-proxy
-	for path in README.md LICENSE docs deploy; do
+	for path in README.md CHANGELOG.md LICENSE docs deploy; do
 		[[ ! -e $path ]] || cp -R "$path" "$stage/$name/"
 	done
 	tar -c -C "$stage" --exclude deploy.mk --sort name --mtime "@$epoch" --owner 0 --group 0 --numeric-owner \

@@ -247,7 +247,7 @@ func FuzzAnnotations(f *testing.F) {
 			t.Fatalf("got the virtual servers %v", p.Wanted.VirtualServers)
 		}
 		for _, vs := range p.Wanted.VirtualServers {
-			if len(vs.RealServers) == 0 || !slices.Contains(model.Schedulers(), vs.Balancing.Scheduler) {
+			if !vs.IsEntrance() && (len(vs.RealServers) == 0 || !slices.Contains(model.Schedulers(), vs.Balancing.Scheduler)) {
 				t.Errorf("%v does not serve: %+v", vs.Frontend, vs)
 			}
 			for _, r := range vs.RealServers {

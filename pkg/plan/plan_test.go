@@ -411,7 +411,7 @@ func TestLimits(t *testing.T) {
 		p := planFor(tc.edits...)
 		objects := 0
 		for _, vs := range p.Wanted.VirtualServers {
-			objects += 1 + len(vs.RealServers) + len(vs.SourceRanges)
+			objects += oneIf(!vs.IsEntrance()) + len(vs.RealServers) + len(vs.SourceRanges)
 		}
 		if objects != tc.objects || len(p.Problems) != 1 || p.Problems[0].Reason != LimitExceeded || !strings.Contains(p.Problems[0].Message, "more than "+what) {
 			t.Errorf("%s: got %d objects and %v, want %d and one LimitExceeded", what, objects, p.Problems, tc.objects)

@@ -81,7 +81,8 @@ func drawService(t *rapid.T) *corev1.Service {
 	if flip(t, "externalLocal") {
 		spec.ExternalTrafficPolicy, spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyLocal, int32(31000+own)
 	}
-	if flip(t, "internalLocal") {
+	// No rule leads to the inside view of a frontend that another program has, so nothing would record its spare port.
+	if flip(t, "internalLocal") && !slices.Contains(spec.ExternalIPs, foreignServer.Addr.String()) {
 		spec.InternalTrafficPolicy = new(corev1.ServiceInternalTrafficPolicyLocal)
 	}
 	if flip(t, "affinity") {

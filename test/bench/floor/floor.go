@@ -1,9 +1,9 @@
 //go:build lab
 
 // Package floor is the least program that could do a proxy's work. For a start
-// it makes the daemon's kernel writes for each Service, from messages that are
-// already encoded. For a change it has one watch and makes one netlink write.
-// It writes no iptables rules, reads nothing back and survives no fault.
+// it writes each Service's virtual servers, addresses and main set entries, from
+// messages that are already encoded. For a change it has one watch and makes one netlink write.
+// It writes no iptables rules or nftables sets, reads nothing back and survives no fault.
 package floor
 
 import (
