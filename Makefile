@@ -63,3 +63,4 @@ clean: ## Remove what was built
 -include deploy/deploy.mk
 -include test/chaos.mk
 -include test/bench.mk
+-include test/neighbours.mk

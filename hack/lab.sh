@@ -79,6 +79,27 @@ need_cluster() {
 	fi
 }
 
+# The last commit that steered external addresses, which the upgrade test starts from.
+v1_commit=d6c80f10b427781a5348fa98415deac7771905f0
+
+# need_v1 provides that commit's daemon as ipvs-proxy-v1. Without the commit,
+# only the tests that run it fail.
+need_v1() {
+	local built=$cache/ipvs-proxy-$v1_commit
+	if [[ ! -x $built ]]; then
+		if ! git cat-file -e "$v1_commit^{commit}" 2>/dev/null; then
+			say "the upgrade tests will fail: they need commit ${v1_commit:0:7}; use a git clone, and 'git fetch --unshallow' if it is shallow"
+			return
+		fi
+		say "building ipvs-proxy-v1 from commit ${v1_commit:0:7}"
+		mkdir "$run/bin/v1"
+		git archive "$v1_commit" | tar -x -C "$run/bin/v1"
+		make --no-print-directory -s -C "$run/bin/v1" build BIN=. VERSION="${v1_commit:0:7}" GOFLAGS=-buildvcs=false
+		mv "$run/bin/v1/ipvs-proxy" "$built"
+	fi
+	ln -sf "$built" "$run/bin/ipvs-proxy-v1"
+}
+
 plan_tests() {
 	# Every proxy programs every test's Services, so more tests at once are slower.
 	local patterns=() flags=(-test.parallel=3 "-test.timeout=$((LAB_TIMEOUT * 95 / 100))s")
@@ -109,6 +130,7 @@ plan_tests() {
 			job run_test "$package" "$dir" in_fresh_namespace "$binary" "${flags[@]}"
 		else
 			need_cluster
+			need_v1
 			job run_test "$package" "$dir" "$binary" "${flags[@]}"
 		fi
 	done <<<"$packages"

@@ -105,6 +105,9 @@ var externalsUsed, portsUsed atomic.Uint32
 // clients reach them through a node of their choice: see Outside.Via.
 func NewExternalAddrs() Addrs { return externalRange.At(uint16(externalsUsed.Add(1))) }
 
+// IsExternal reports whether NewExternalAddrs could have returned an address.
+func IsExternal(addr netip.Addr) bool { return externalRange[FamilyOf(addr)].Contains(addr) }
+
 // NewPort returns a port that no other test uses, for listening on an address
 // that tests share.
 func NewPort() uint16 { return uint16(2000 + portsUsed.Add(1)) }

@@ -52,6 +52,9 @@ type ClusterOptions struct {
 	// PodBridge joins each node's pods by a bridge called PodBridge, in place
 	// of routing to each.
 	PodBridge bool
+	// PodLink, if set, names the node's end of a pod's link, for a network
+	// agent that finds it by the pod's name.
+	PodLink func(pod string) string
 	// Iptables is the backend, "nft" or "legacy", in which the kubelet's hint
 	// is planted. Empty means LAB_IPTABLES.
 	Iptables string

@@ -105,7 +105,7 @@ func (h *Host) Open(to Frontend, localPort uint16) (*Conn, error) {
 	for {
 		// Ports are taken in turn, below the NodePorts. One reused at random
 		// would meet an earlier probe's conntrack and IPVS entries.
-		port := cmp.Or(localPort, uint16(10000+h.socketsOpened.Add(1)%20000))
+		port := cmp.Or(localPort, h.nextPort())
 		var fd int
 		err := h.Do(func() (err error) {
 			fd, err = h.openSocket(to, port)
@@ -121,6 +121,8 @@ func (h *Host) Open(to Frontend, localPort uint16) (*Conn, error) {
 		return &Conn{Frontend: to, LocalPort: port, socket: socket, reader: bufio.NewReaderSize(socket, 256)}, nil
 	}
 }
+
+func (h *Host) nextPort() uint16 { return uint16(10000 + h.socketsOpened.Add(1)%20000) }
 
 func (h *Host) openSocket(to Frontend, port uint16) (int, error) {
 	kind, protocol := unix.SOCK_STREAM, unix.IPPROTO_TCP
@@ -140,7 +142,10 @@ func (h *Host) openSocket(to Frontend, port uint16) (int, error) {
 	if h.pinned || to.Protocol == SCTP {
 		source = h.Addrs[family]
 	}
-	if err = unix.Bind(fd, sockaddr(netip.AddrPortFrom(source, port))); err == nil {
+	if err = h.tune(fd, family); err == nil {
+		err = unix.Bind(fd, sockaddr(netip.AddrPortFrom(source, port)))
+	}
+	if err == nil {
 		err = unix.Connect(fd, sockaddr(to.Addr))
 	}
 	if err != nil && !errors.Is(err, unix.EINPROGRESS) {

@@ -29,6 +29,8 @@ type Host struct {
 	otherAddrs []netip.Addr
 	// pinned makes clients send from Addrs, whatever the kernel would choose.
 	pinned bool
+	// options are set on the sockets that a test opens.
+	options []SocketOption
 }
 
 // Party is a Host, or something that embeds one.

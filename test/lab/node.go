@@ -50,6 +50,7 @@ type Node struct {
 	// number ends the node's addresses, and names its table on the router.
 	number    uint16
 	bridged   bool
+	podLink   func(pod string) string
 	podsAdded atomic.Uint32
 
 	mu sync.Mutex
@@ -65,6 +66,7 @@ func (c *Cluster) addNode(t T, letter, suffix string, number uint16, options Clu
 		Iptables: cmp.Or(options.Iptables, os.Getenv("LAB_IPTABLES")),
 		number:   number,
 		bridged:  options.PodBridge,
+		podLink:  options.PodLink,
 	}
 	n.Node, n.Gateway = n, n.PodCIDRs.At(1)
 	n.otherAddrs = n.Gateway[:]
@@ -97,6 +99,9 @@ func (n *Node) AddPod(t T, name string) *Host {
 	pod := newHost(t, name, n.PodCIDRs.At(uint16(number+1)))
 	pod.Node = n
 	link := fmt.Sprint(PodLinkPrefix, number)
+	if n.podLink != nil {
+		link = n.podLink(name)
+	}
 	n.connect(t, link, pod.Namespace, "eth0")
 	if n.bridged {
 		n.joinBridge(t, link, PodBridge)

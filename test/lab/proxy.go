@@ -24,20 +24,26 @@ const (
 	KubeProxyNftables Implementation = "kube-proxy-nftables"
 )
 
+// OursV1 is the last version that steered external addresses. hack/lab.sh builds
+// it from the repository's history.
+const OursV1 Implementation = "ipvs-proxy-v1"
+
+func (i Implementation) isOurs() bool { return i == Ours || i == OursV1 }
+
 // Tested returns the implementation that LAB_PROXY names.
 func Tested() Implementation { return Implementation(os.Getenv("LAB_PROXY")) }
 
 // Program returns the name of the implementation's binary.
 func (i Implementation) Program() string {
-	if i == Ours {
-		return "ipvs-proxy"
+	if i.isOurs() {
+		return string(i)
 	}
 	return "kube-proxy"
 }
 
 // Mode returns the implementation's value for --proxy-mode.
 func (i Implementation) Mode() string {
-	if i == Ours {
+	if i.isOurs() {
 		return "ipvs"
 	}
 	return strings.TrimPrefix(string(i), "kube-proxy-")
@@ -100,7 +106,7 @@ func (n *Node) proxyCommand(t T, options ProxyOptions) *exec.Cmd {
 			// The table's size is writable only in the first namespace.
 			"--conntrack-max-per-core=0",
 		}
-		if implementation == Ours {
+		if implementation.isOurs() {
 			args = append(args, "--ipvs-min-sync-period=50ms", "-v=2")
 		}
 	}
