@@ -44,7 +44,7 @@ func untouchedNode(t *testing.T) *lab.Node {
 }
 
 func TestKernelWithoutIPVSEndsTheStart(t *testing.T) {
-	lab.RemoveIPVS(t)
+	lab.RemoveModule(t, "ip_vs")
 	verifyStartFails(t, untouchedNode(t), lab.ProxyOptions{}, "IPVS", "ip_vs")
 }
 

@@ -76,7 +76,7 @@ func TestDiagnoseService(t *testing.T) {
 }
 
 func TestDiagnoseMissingModule(t *testing.T) {
-	lab.RemoveIPVS(t)
+	lab.RemoveModule(t, "ip_vs")
 	n := lab.NewCluster(t, lab.ClusterOptions{}).A
 	if output, status := n.RunProxy(t, lab.ProxyOptions{}); status == 0 {
 		t.Fatalf("the proxy ran without IPVS:\n%s", output)

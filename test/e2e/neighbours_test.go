@@ -53,19 +53,27 @@ func TestBesideOtherProgramsOfTheNode(t *testing.T) {
 	})
 }
 
+// enableFirewallLikeUfw drops what is not addressed to the node, and then whatever no rule has accepted.
+func enableFirewallLikeUfw(t *testing.T, n *lab.Node) {
+	t.Helper()
+	restore(t, n, "*filter", ":ufw-not-local - [0:0]", "-A INPUT -i lo -j ACCEPT", "-A INPUT -p ipv6-icmp -j ACCEPT",
+		"-A ufw-not-local -m addrtype --dst-type LOCAL -j RETURN", "-A ufw-not-local -j DROP",
+		"-A INPUT -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT", "-A INPUT -j ufw-not-local",
+		`-A INPUT -m comment --comment "drop all" -j DROP`, "-A FORWARD -j REJECT", "COMMIT")
+}
+
 func TestBehindAFirewallLikeUfw(t *testing.T) {
 	t.Parallel()
 	c := lab.NewCluster(t, lab.ClusterOptions{})
-	c.A.Restore(t, lab.IPv4, "*filter", ":ufw-not-local - [0:0]",
-		"-A ufw-not-local -m addrtype --dst-type LOCAL -j RETURN", "-A ufw-not-local -j DROP", "-A INPUT -j ufw-not-local",
-		"-A INPUT -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT",
-		`-A INPUT -m comment --comment "drop all" -j DROP`, "-A FORWARD -j REJECT", "COMMIT")
-	c.A.StartProxy(t, lab.ProxyOptions{})
-	pod := c.B.Pods[0]
-	svc := lab.CreateService(t, lab.Ready(pod), lab.EveryFrontend, lab.SingleStack(lab.IPv4))
+	// Node A has the firewall before its proxy starts, and node B gets it later.
+	enableFirewallLikeUfw(t, c.A)
+	c.StartProxies(t, flags("--ipvs-sync-period=4s"))
+	svc := lab.CreateService(t, lab.Ready(c.A.Pods[0], c.B.Pods[0]), lab.EveryFrontend, lab.ExternalLocal)
 	c.Sync(t)
+	enableFirewallLikeUfw(t, c.B)
 
-	lab.Verify(t,
-		lab.From(c.Outside.Via(c.A)).To(every(svc, c.A).In(lab.IPv4)).Reaches(pod).Probes(1),
-		lab.From(c.Outside).To(c.A.Addrs.Port(lab.TargetPort).In(lab.IPv4)).IsDropped())
+	for _, n := range c.Nodes() {
+		lab.Expect(t, lab.From(c.Outside.Via(n)).To(external(svc, n)).Reaches(n.Pods[0]).Probes(1))
+		lab.Verify(t, lab.From(c.Outside).To(n.Addrs.Port(lab.TargetPort)).IsDropped())
+	}
 }

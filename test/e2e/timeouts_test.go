@@ -107,7 +107,7 @@ func TestTimeoutsAndSysctls(t *testing.T) {
 
 func TestConnectionTableIsSizedWhenWeLoadIPVS(t *testing.T) {
 	// IPVS can be loaded again once this subtest has ended.
-	t.Run("Unload", func(t *testing.T) { lab.RemoveIPVS(t) })
+	t.Run("Unload", func(t *testing.T) { lab.RemoveModule(t, "ip_vs") })
 	n := lab.NewCluster(t, lab.ClusterOptions{}).A
 	runInitOnly(t, n)
 

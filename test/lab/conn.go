@@ -38,7 +38,7 @@ const (
 type Conn struct {
 	// Answer is what the backend said first.
 	Answer Answer
-	// Frontend is what was dialled, and LocalPort the client's port.
+	// Frontend is what was dialled, and LocalPort the client's port, unless the kernel chose it.
 	Frontend  Frontend
 	LocalPort uint16
 
@@ -122,7 +122,12 @@ func (h *Host) Open(to Frontend, localPort uint16) (*Conn, error) {
 	}
 }
 
-func (h *Host) nextPort() uint16 { return uint16(10000 + h.socketsOpened.Add(1)%20000) }
+func (h *Host) nextPort() uint16 {
+	if h.kernelPorts {
+		return 0
+	}
+	return uint16(10000 + h.socketsOpened.Add(1)%20000)
+}
 
 func (h *Host) openSocket(to Frontend, port uint16) (int, error) {
 	kind, protocol := unix.SOCK_STREAM, unix.IPPROTO_TCP
@@ -198,10 +203,13 @@ func (c *Conn) readAnswer(deadline time.Time) (Answer, error) {
 }
 
 // Ask sends one more datagram of a UDP flow, and returns the answer.
-func (c *Conn) Ask(wait time.Duration) (Answer, error) {
+func (c *Conn) Ask(wait time.Duration) (Answer, error) { return c.AskWith(2, wait) }
+
+// AskWith is Ask with a datagram of so many bytes.
+func (c *Conn) AskWith(size int, wait time.Duration) (Answer, error) {
 	// A local firewall's verdict fails the write. Whether it dropped or
 	// rejected shows in the read.
-	if _, err := c.socket.WriteString("?\n"); err != nil && !errors.Is(err, unix.EPERM) {
+	if _, err := c.socket.Write(bytes.Repeat([]byte("?"), size)); err != nil && !errors.Is(err, unix.EPERM) {
 		return Answer{}, err
 	}
 	return c.readAnswer(time.Now().Add(wait))
@@ -230,6 +238,18 @@ func (c *Conn) Echo(size int) error {
 		return fmt.Errorf("the echo from %s differs from what was sent", c.Answer.Backend)
 	}
 	return nil
+}
+
+// Use checks that the backend that answered first still does, over any protocol.
+func (c *Conn) Use() error {
+	if c.Frontend.Protocol != UDP {
+		return c.Echo(16)
+	}
+	answer, err := c.Ask(answerWait)
+	if err == nil && answer.Backend != c.Answer.Backend {
+		return fmt.Errorf("the flow has moved from %s to %s", c.Answer.Backend, answer.Backend)
+	}
+	return err
 }
 
 // Close ends the connection.

@@ -30,7 +30,8 @@ type Host struct {
 	// pinned makes clients send from Addrs, whatever the kernel would choose.
 	pinned bool
 	// options are set on the sockets that a test opens.
-	options []SocketOption
+	options     []SocketOption
+	kernelPorts bool
 }
 
 // Party is a Host, or something that embeds one.

@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
-	"path/filepath"
-	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -43,33 +40,4 @@ func (n *Node) VirtualServers(t T) map[Frontend]VirtualServer {
 func (n *Node) listVirtualServers(t T) map[Frontend]VirtualServer {
 	t.Helper()
 	return n.readIPVS(t, unix.NLM_F_DUMP, nil)
-}
-
-// RemoveIPVS leaves the guest's kernel without IPVS until the test ends. It
-// ends the shared cluster, which is built again when next asked for, so the
-// test must not be parallel.
-func RemoveIPVS(t T) {
-	t.Helper()
-	endShared()
-	const ban = "/run/modprobe.d/no-ipvs.conf"
-	must(t, os.MkdirAll(filepath.Dir(ban), 0o755), "banning IPVS")
-	must(t, os.WriteFile(ban, []byte("install ip_vs /bin/false\n"), 0o600), "banning IPVS")
-	t.Cleanup(func() { must(t, os.Remove(ban), "allowing IPVS again") })
-
-	// A module stays in use until the kernel has freed the old namespaces.
-	Eventually(t, func() error {
-		modules, err := filepath.Glob("/sys/module/ip_vs*")
-		if _, statErr := os.Stat("/sys/module/xt_ipvs"); statErr == nil {
-			modules = append(modules, "xt_ipvs")
-		}
-		for _, module := range slices.Backward(modules) {
-			if err == nil {
-				err = unix.DeleteModule(filepath.Base(module), unix.O_NONBLOCK)
-			}
-			if err != nil {
-				return fmt.Errorf("unloading %s: %w", module, err)
-			}
-		}
-		return err
-	})
 }

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -102,6 +104,33 @@ func (ns *Namespace) Sysctl(t T, name string) string {
 	return strings.TrimSpace(string(value))
 }
 
+// ComputeChecksums turns off checksum offload on all links. With it on, a veth
+// pair lets a wrong checksum pass.
+func (ns *Namespace) ComputeChecksums(t T) {
+	t.Helper()
+	links, err := ns.Netlink.LinkList()
+	must(t, err, "listing links")
+	must(t, ns.Do(func() error {
+		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		for _, link := range slices.DeleteFunc(links, func(l netlink.Link) bool { return l.Type() != "veth" }) {
+			request := struct {
+				name  [unix.IFNAMSIZ]byte
+				value *[2]uint32
+				_     [16]byte
+			}{value: &[2]uint32{unix.ETHTOOL_STXCSUM, 0}}
+			copy(request.name[:], link.Attrs().Name)
+			if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
+				return errno
+			}
+		}
+		return nil
+	}), "turning off checksum offload")
+}
+
 func (ns *Namespace) forwardPackets(t T) {
 	t.Helper()
 	ns.SetSysctl(t, "net.ipv4.ip_forward", "1")
@@ -164,7 +193,7 @@ func (ns *Namespace) DeleteAddrs(t T, link string, addrs Addrs) {
 	}
 }
 
-// AddRoute routes both prefixes through a gateway.
+// AddRoute routes both prefixes through a gateway, in place of any other.
 func (ns *Namespace) AddRoute(t T, to Prefixes, gateway Addrs) {
 	t.Helper()
 	ns.addRoutes(t, to, gateway, netlink.Route{})
@@ -175,6 +204,6 @@ func (ns *Namespace) addRoutes(t T, to Prefixes, gateway Addrs, route netlink.Ro
 	t.Helper()
 	for family, prefix := range to {
 		route.Dst, route.Gw = prefixNet(prefix), gateway[family].AsSlice()
-		must(t, ns.Netlink.RouteAdd(&route), "adding a route to "+prefix.String())
+		must(t, ns.Netlink.RouteReplace(&route), "adding a route to "+prefix.String())
 	}
 }

@@ -12,12 +12,26 @@ import (
 // SocketOption changes a socket before it is bound.
 type SocketOption func(fd int, family Family) error
 
-// With returns the same host, with options on the sockets that it dials with
-// and on those of Listen.
+// With returns the same host, with options on the sockets that it dials with.
 func (h *Host) With(options ...SocketOption) *Host {
 	tuned := *h
 	tuned.options = slices.Concat(h.options, options)
 	return &tuned
+}
+
+// WithKernelPorts returns the same host, which leaves the choice of source ports
+// to the kernel, as real clients do. One port may then lead to several frontends.
+func (h *Host) WithKernelPorts() *Host {
+	tuned := h.With(func(fd int, _ Family) error {
+		return unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
+	})
+	tuned.kernelPorts = true
+	return tuned
+}
+
+// SharingPorts lets several sockets bind one source port.
+func SharingPorts(fd int, _ Family) error {
+	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 }
 
 func (h *Host) tune(fd int, family Family) error {
