@@ -36,7 +36,7 @@ func TestNetworkPolicyVerdictStands(t *testing.T) {
 	// A policy engine that starts after us appends its rules.
 	for _, family := range lab.Families {
 		c.A.Restore(t, family, "*filter",
-			fmt.Sprintf("-A INPUT -s %s -j DROP", barredClient.Addrs[family]),
+			fmt.Sprintf("-A INPUT -s %s ! -p ipv6-icmp -j DROP", barredClient.Addrs[family]),
 			fmt.Sprintf("-A FORWARD -s %s -j DROP", barredPod.Addrs[family]), "COMMIT")
 	}
 	verdicts := []lab.Check{

@@ -22,13 +22,13 @@ func TestSecondInstanceWaitsForTheFirst(t *testing.T) {
 	second := c.A.StartProxy(t, flags("--ipvs-scheduler=lc", "--bind-address-hard-fail"))
 	second.ExpectLog(t, "waiting for it to exit")
 	c.A.Sync(t)
-	expectScheduler(t, c.A, every(svc, c.A), "rr")
+	expectScheduler(t, c.A, balancersOf(t, c.A, svc), "rr")
 	if strings.Contains(second.Log(), "Synced") {
 		t.Error("the second instance has synced beside the first")
 	}
 
 	first.Kill(t)
-	expectScheduler(t, c.A, every(svc, c.A), "lc")
+	expectScheduler(t, c.A, balancersOf(t, c.A, svc), "lc")
 	expectStatus(t, c.A, "/livez", http.StatusOK)
 	load.VerifyNoLoss(t)
 }

@@ -154,37 +154,37 @@ func unsupported(err error) bool {
 func (k *Kernel) writeFeatures(features []Feature) error {
 	rules := newRuleset(k.family, k.countReceived, features)
 	err := k.commit(func(c *nftables.Conn) error { return k.declare(c, rules) })
-	if err == nil || errors.Is(err, bounded.ErrStuck) {
+	if err != nil && !errors.Is(err, bounded.ErrStuck) {
+		// A set or a chain of another shape may be in the way.
+		err = k.commit(func(c *nftables.Conn) error {
+			c.AddTable(k.table)
+			c.DelTable(k.table)
+			return k.declare(c, rules)
+		})
+	}
+	if err != nil {
 		return err
 	}
-	// A set or a chain of another shape may be in the way.
-	return k.commit(func(c *nftables.Conn) error {
-		c.AddTable(k.table)
-		c.DelTable(k.table)
-		return k.declare(c, rules)
-	})
+	if _, err = bounded.Run(func() (struct{}, error) { return struct{}{}, replaceRules(k.table, rules.chains) }); err == nil {
+		commits.Own()
+	}
+	return err
 }
 
+// declare makes the table, its sets and its chains, unless they exist.
 func (k *Kernel) declare(c *nftables.Conn, rules *ruleset) error {
 	c.AddTable(k.table)
-	c.FlushTable(k.table)
 	for _, name := range slices.Sorted(maps.Keys(k.sets)) {
 		if err := c.AddSet(k.sets[name], nil); err != nil {
 			return err
 		}
 	}
-	var chains []*nftables.Chain
 	for _, name := range slices.Sorted(maps.Keys(rules.chains)) {
 		chain := &nftables.Chain{Table: k.table, Name: name}
 		if h, isHooked := hooks[name]; isHooked {
 			chain.Type, chain.Hooknum, chain.Priority, chain.Policy = nftables.ChainTypeFilter, h.at, &h.priority, new(nftables.ChainPolicyAccept)
 		}
-		chains = append(chains, c.AddChain(chain))
-	}
-	for _, chain := range chains {
-		for _, rule := range rules.chains[chain.Name] {
-			c.AddRule(&nftables.Rule{Table: k.table, Chain: chain, Exprs: rule})
-		}
+		c.AddChain(chain)
 	}
 	return nil
 }

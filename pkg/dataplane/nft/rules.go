@@ -74,6 +74,9 @@ const (
 	handshakeShown
 )
 
+// Every rule must survive "nft list ruleset" and the loading of that listing, since hosts save their
+// firewall so. A key that has a connection's port therefore follows a match on the protocol.
+
 // ruleset is the rules of one family, chain by chain.
 type ruleset struct {
 	fields
@@ -104,8 +107,7 @@ func (f fields) endpoint() key   { return append(f.frontend(), f.server.addr, f.
 // pair is all that IPVS knows a reply by.
 func (f fields) pair() key { return key{f.client.addr, f.client.port, f.server.addr, f.server.port} }
 
-func (f fields) flow() key        { return key{f.source, sourcePort, f.destination, destinationPort} }
-func (f fields) flowAndHops() key { return append(f.flow(), f.hopLimit) }
+func (f fields) flow() key { return key{f.source, sourcePort, f.destination, destinationPort} }
 
 var (
 	isReply    = direction.is(reply)
@@ -137,19 +139,19 @@ func (r *ruleset) restoreSource(p model.Protocol) {
 // hideClashingCloses keeps a pod's FIN or reset from closing another connection's entry in IPVS,
 // which would then expire and take that connection along. It passes IPVS with source port 0.
 func (r *ruleset) hideClashingCloses() {
-	const opening, closing = "opening", "server-closing"
+	const opening, closing, hide = "opening", "server-closing", "hide-from-ipvs"
 	for _, chain := range []string{leaving, delivering} {
 		r.add(chain, isFirst, over(model.TCP), r.frontend().in(Frontends), jump(opening))
 	}
-	r.add(opening, r.pair().countedIn(openPairs, 1), r.pair().countedIn(clashingPairs, 0))
+	r.add(opening, over(model.TCP), r.pair().countedIn(openPairs, 1), r.pair().countedIn(clashingPairs, 0))
 
 	for _, chain := range []string{arriving, answering} {
 		r.add(chain, isClose, isReply, goTo(closing))
 	}
-	hide := tcpSource.becomes(constant(0, 0))
-	r.add(closing, over(model.TCP), r.pair().in(clashingPairs), hide, done)
+	r.add(closing, over(model.TCP), r.pair().in(clashingPairs), goTo(hide))
 	// A connection straight to the pod has no entry of its own.
-	r.add(closing, over(model.TCP), r.pair().in(openPairs), r.frontend().notIn(Frontends), hide)
+	r.add(closing, over(model.TCP), r.pair().in(openPairs), r.frontend().notIn(Frontends), goTo(hide))
+	r.add(hide, over(model.TCP), tcpSource.becomes(constant(0, 0)))
 	r.add(mendedReply, over(model.TCP), sourcePort.is(0, 0), r.source.becomes(r.dialled.addr.value()), tcpSource.becomes(r.dialled.port.value()))
 }
 
@@ -203,6 +205,9 @@ func (r *ruleset) endLoops() {
 	const passing = "passing"
 	unanswered := state.hasNone(word(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)...)
 	r.add(leaving, unanswered, key{r.destination}.in(ExternalAddresses), goTo(passing))
-	r.add(passing, r.flow().in(passedFlows), r.flowAndHops().notIn(passedHops), drop)
-	r.add(passing, r.flowAndHops().notedIn(passedHops), r.flow().notedIn(passedFlows))
+	for class, passedInClass := range passedByHops {
+		inClass := r.hopLimit.masked(expr.CmpOpEq, []byte{hopClassBits}, []byte{byte(class << 1)})
+		r.add(passing, inClass, r.flow().in(passedFlows), r.flow().notIn(passedInClass), drop)
+		r.add(passing, inClass, r.flow().notedIn(passedInClass), r.flow().notedIn(passedFlows))
+	}
 }

@@ -34,10 +34,15 @@ const (
 	openPairs           Set = "open-pairs"
 	clashingPairs       Set = "clashing-pairs"
 	passedFlows         Set = "passed-flows"
-	passedHops          Set = "passed-hops"
 	receivedAtFrontends Set = "received-at-frontends"
 	receivedAtEndpoints Set = "received-at-endpoints"
 )
+
+// passedByHops has a set for each value of hopClassBits in a packet's hop limit, which
+// nft cannot load as a part of a key. Those bits change on any loop of two to six hops.
+var passedByHops = [...]Set{"passed-hops-0", "passed-hops-2", "passed-hops-4", "passed-hops-6"}
+
+const hopClassBits = 0b110
 
 func filledByUs() []Set {
 	return []Set{Frontends, ExternalAddresses, Views, OutsideViews, ViewAddresses, OutsidePorts, InsidePorts}
@@ -85,9 +90,11 @@ func declareSets(table *nftables.Table, f fields) map[Set]*nftables.Set {
 		openPairs:           noted(f.pair(), 0),
 		clashingPairs:       noted(f.pair(), 0),
 		passedFlows:         noted(f.flow(), loopTime),
-		passedHops:          noted(f.flowAndHops(), 2*loopTime),
 		receivedAtFrontends: noted(f.frontend(), counterTime),
 		receivedAtEndpoints: noted(f.endpoint(), counterTime),
+	}
+	for _, name := range passedByHops {
+		sets[name] = noted(f.flow(), 2*loopTime)
 	}
 	id := uint32(0)
 	for name, set := range sets {

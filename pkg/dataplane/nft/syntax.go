@@ -79,8 +79,7 @@ func fieldsOf(family model.Family) fields {
 	}
 	return fields{
 		source: address(source), destination: address(source + kind.Bytes),
-		// A set's key needs a type of fixed size, and this is the one that has a byte.
-		hopLimit: header(nftables.TypeInetProto, expr.PayloadBaseNetworkHeader, hopLimit),
+		hopLimit: header(nftables.SetDatatype{Bytes: 1}, expr.PayloadBaseNetworkHeader, hopLimit),
 		client:   from(original), dialled: to(original), server: from(reply), clientOnTheWire: to(reply),
 	}
 }
@@ -112,8 +111,7 @@ func portOf(p model.Protocol, port field) field {
 }
 
 func tracked(kind nftables.SetDatatype, key expr.CtKey, way uint32) field {
-	// The library sends the direction as four big-endian bytes, of which the kernel reads the first.
-	return field{kind: kind, load: func(into uint32) expr.Any { return &expr.Ct{Key: key, Register: into, Direction: way << 24} }}
+	return field{kind: kind, load: func(into uint32) expr.Any { return &expr.Ct{Key: key, Register: into, Direction: way} }}
 }
 
 func word(value uint32) []byte { return binary.NativeEndian.AppendUint32(nil, value) }
@@ -126,14 +124,18 @@ func (f field) isNot(value ...byte) statement {
 	return statement{f.load(register), &expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: value}}
 }
 
-func (f field) hasAny(bits ...byte) statement  { return f.masked(expr.CmpOpNeq, bits) }
-func (f field) hasNone(bits ...byte) statement { return f.masked(expr.CmpOpEq, bits) }
+func (f field) hasAny(bits ...byte) statement {
+	return f.masked(expr.CmpOpNeq, bits, make([]byte, len(bits)))
+}
 
-func (f field) masked(comparedToZero expr.CmpOp, bits []byte) statement {
-	zero := make([]byte, len(bits))
+func (f field) hasNone(bits ...byte) statement {
+	return f.masked(expr.CmpOpEq, bits, make([]byte, len(bits)))
+}
+
+func (f field) masked(compared expr.CmpOp, bits, value []byte) statement {
 	return statement{
-		f.load(register), &expr.Bitwise{SourceRegister: register, DestRegister: register, Len: uint32(len(bits)), Mask: bits, Xor: zero},
-		&expr.Cmp{Op: comparedToZero, Register: register, Data: zero},
+		f.load(register), &expr.Bitwise{SourceRegister: register, DestRegister: register, Len: uint32(len(bits)), Mask: bits, Xor: make([]byte, len(bits))},
+		&expr.Cmp{Op: compared, Register: register, Data: value},
 	}
 }
 
