@@ -28,20 +28,26 @@ const carriedByIPVS = "-m ipvs --ipvs"
 func (w ruleWriter) masquerading() []iptables.Chain {
 	packet, flow, both := w.bits()
 	markPacket, markFlow := "-j MARK --set-xmark "+masked(packet, packet), "-j CONNMARK --set-xmark "+masked(flow, flow)
-	onlyOurs := "-m mark --mark " + masked(packet, both)
+	onlyOurs, foreignFlowBit := "-m mark --mark "+masked(packet, both), "-m mark --mark "+masked(flow, both)
+	pods, notCopied := w.node.Pods.CIDR, ""
+	if pods.IsValid() {
+		// Without a pod range, nothing else could tell whether this client needs masquerade.
+		notCopied = "-m mark ! --mark " + masked(flow, both)
+	}
 
 	postrouting := hooked(iptables.NAT, "POSTROUTING",
 		rule(w.askedTwice(), "-g", unmarkChain),
-		rule(carriedByIPVS, "-m connmark --mark", masked(flow, both), "-g", masqueradeChain),
+		rule(carriedByIPVS, notCopied, "-m connmark --mark", masked(flow, both), "-g", masqueradeChain),
+		rule(carriedByIPVS, foreignFlowBit, "-m connmark --mark", masked(both, both), "-g", masqueradeChain),
 		// Another program has saved the packet's mark over the connection's.
 		rule(carriedByIPVS, onlyOurs, "-m connmark --mark", masked(packet, both), "-g", unmarkChain),
 		// A client whose source is an address that we bound. During a take-over, another proxy translates it.
 		rule(carriedByIPVS, w.match("", claimedSet, "src"), "-g", masqueradeChain),
 		rule("-m conntrack --ctstate DNAT", w.match("", claimedSet, "src"), "-g", masqueradeChain),
 		rule("! -o lo", w.match("", hairpinSet, "dst,dst,src"), "-g", masqueradeChain))
-	if pods := w.node.Pods.CIDR; pods.IsValid() {
+	if pods.IsValid() {
 		// Another program's mark has hidden the decision. No other node's endpoint can answer this client but through us.
-		postrouting.Rules = append(postrouting.Rules, rule(carriedByIPVS, "! -s", pods.String(), "-m connmark --mark", masked(packet, packet),
+		postrouting.Rules = append(postrouting.Rules, rule(carriedByIPVS, "! -s", pods.String(), "-m connmark ! --mark", masked(0, both),
 			w.match("!", hairpinSet, "dst,dst,dst"), "-g", masqueradeChain))
 	}
 	masquerade := plain(iptables.NAT, masqueradeChain)
@@ -51,7 +57,9 @@ func (w ruleWriter) masquerading() []iptables.Chain {
 	masquerade.Rules = append(masquerade.Rules, "-j MASQUERADE --random-fully")
 	return []iptables.Chain{
 		postrouting, masquerade,
-		plain(iptables.NAT, askChain, markFlow, rule("-m mark --mark", masked(0, both), markPacket)),
+		plain(iptables.NAT, askChain, markFlow, rule("-m mark --mark", masked(0, both), markPacket),
+			// The flow's bit alone would look like a copy of this packet's mark.
+			rule(foreignFlowBit, "-j CONNMARK --set-xmark", masked(both, both))),
 		plain(iptables.NAT, iptables.MarkMasq, markFlow, markPacket),
 		// A tunnel's outer packet would inherit the bit.
 		plain(iptables.NAT, unmarkChain, rule(onlyOurs, "-j MARK --set-xmark", masked(0, packet)), "-g "+masqueradeChain),

@@ -317,7 +317,7 @@ func TestDivertingOnANodeOfItsOwn(t *testing.T) {
 	})
 	t.Run("OurTableCanBeListedAndLoaded", func(t *testing.T) {
 		// Debian's nftables service and firewall scripts save the whole ruleset, and load it at the next boot.
-		saved := n.Run(t, "nft", "list table ip ipvs-proxy; list table ip6 ipvs-proxy")
+		saved := n.Run(t, "nft", "list table ip ipvs-proxy") + n.Run(t, "nft", "list table ip6 ipvs-proxy")
 		c.Neighbour.Run(t, "nft", "--file", lab.WriteFile(t, "saved.nft", saved))
 	})
 }

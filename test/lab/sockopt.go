@@ -60,8 +60,3 @@ func DontFragment(fd int, family Family) error {
 func ZeroChecksum(fd int, _ Family) error {
 	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_NO_CHECK, 1)
 }
-
-// Marking gives packets a mark, which lasts until they leave the host.
-func Marking(mark int) SocketOption {
-	return func(fd int, _ Family) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, mark) }
-}
