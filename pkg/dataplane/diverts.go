@@ -88,7 +88,7 @@ func (d *Dataplane) setDiverts(frontend model.Frontend, views model.Views) (awai
 	} else {
 		d.diverts[frontend] = views
 	}
-	return d.Diverts().Of(frontend) != views || views != (model.Views{}) && !d.rulesHold
+	return d.Diverts().Of(frontend) != views || !d.rulesHold && d.servers[frontend].hasFormerServer()
 }
 
 // writeDiverts is the only step of a change that starts a process, and an

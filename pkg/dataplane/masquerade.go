@@ -38,7 +38,7 @@ func (w ruleWriter) masquerading() []iptables.Chain {
 	postrouting := hooked(iptables.NAT, "POSTROUTING",
 		rule(w.askedTwice(), "-g", unmarkChain),
 		rule(carriedByIPVS, notCopied, "-m connmark --mark", masked(flow, both), "-g", masqueradeChain),
-		rule(carriedByIPVS, foreignFlowBit, "-m connmark --mark", masked(both, both), "-g", masqueradeChain),
+		rule(carriedByIPVS, "-m mark --mark", masked(0, packet), "-m connmark --mark", masked(both, both), "-g", masqueradeChain),
 		// Another program has saved the packet's mark over the connection's.
 		rule(carriedByIPVS, onlyOurs, "-m connmark --mark", masked(packet, both), "-g", unmarkChain),
 		// A client whose source is an address that we bound. During a take-over, another proxy translates it.

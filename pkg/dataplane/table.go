@@ -40,7 +40,8 @@ func elementsOf(vs *model.VirtualServer) iter.Seq[nft.Element] {
 	}
 	if vs.IsEntrance() {
 		divertTo(vs.OutsideView, nft.OutsidePorts)
-		elements = append(elements, nft.Element{Set: nft.OutsideViews, Key: vs.Balancer()}, externalAddress(vs.Addr))
+		elements = append(elements, nft.Element{Set: nft.OutsideViews, Key: vs.Balancer()}, externalAddress(vs.Addr),
+			nft.Element{Set: nft.Entrances, Key: vs.Balancer(), Addr: vs.Addr, Port: vs.Port})
 	}
 	return slices.Values(elements)
 }

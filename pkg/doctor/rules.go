@@ -85,7 +85,11 @@ func (x *examination) nftables() string {
 		return ""
 	}
 	for _, feature := range nft.Features() {
-		for _, name := range feature.Modules {
+		var modules []string
+		for _, family := range x.families {
+			modules = append(modules, feature.Modules(family)...)
+		}
+		for _, name := range slices.Compact(slices.Sorted(slices.Values(modules))) {
 			if state := kmod.Find(name); state == kmod.Missing || state == kmod.Banned {
 				x.warn(fmt.Sprintf("the module %s cannot be loaded, so %s", name, feature.Loss), "install or allow it, and restart the proxy")
 			}

@@ -30,6 +30,8 @@ type service struct {
 	*lab.Service
 	// pods are oldest first. Each node has one that is ready.
 	pods []*pod
+	// balancers has each node's virtual servers, once it has one for each frontend.
+	balancers map[*lab.Node]lab.Frontends
 }
 
 type pod struct {
@@ -50,7 +52,7 @@ func newRollout(t lab.T, c *lab.Cluster) *rollout {
 		if i%2 == 1 {
 			options = append(options, lab.ExternalLocal)
 		}
-		s := &service{Service: lab.CreateService(t, nil, options...), pods: []*pod{r.newPod(t, c.A), r.newPod(t, c.B)}}
+		s := &service{Service: lab.CreateService(t, nil, options...), pods: []*pod{r.newPod(t, c.A), r.newPod(t, c.B)}, balancers: map[*lab.Node]lab.Frontends{}}
 		s.pods[i/2%2].stubborn = true
 		s.publish(t)
 		r.services = append(r.services, s)
@@ -140,7 +142,12 @@ func (r *rollout) retire(t lab.T) {
 // isBypassed looks for older pods too: a node that lags may not have heard of this one yet.
 func (r *rollout) isBypassed(t lab.T, s *service, p *pod, nodes ...*lab.Node) bool {
 	for _, n := range nodes {
-		for _, f := range s.frontends(n) {
+		if len(s.balancers[n]) < len(s.frontends(n)) {
+			if s.balancers[n] = n.Balancers(t, s.Service); len(s.balancers[n]) < len(s.frontends(n)) {
+				return false
+			}
+		}
+		for _, f := range s.balancers[n] {
 			serving := false
 			for at, server := range n.LookUpServer(t, f).RealServers {
 				if server.Weight > 0 && r.births[at.Addr()] <= r.births[p.Addrs[lab.IPv4]] {

@@ -13,21 +13,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
 )
-
-// balancersOf returns a Service's virtual servers on its ClusterIPs, which include its views, and on the node's main addresses.
-func balancersOf(t *testing.T, n *lab.Node, svc *lab.Service) lab.Frontends {
-	t.Helper()
-	all := slices.DeleteFunc(slices.Collect(maps.Keys(n.VirtualServers(t))), func(f lab.Frontend) bool {
-		return f.Addr.Addr() != svc.ClusterAddrs()[f.Family()] && !slices.Contains(svc.NodePort(n), f)
-	})
-	slices.SortFunc(all, func(a, b lab.Frontend) int { return strings.Compare(a.String(), b.String()) })
-	return all
-}
 
 func TestReroutedConnectionIsReset(t *testing.T) {
 	t.Parallel()
@@ -159,7 +150,7 @@ func TestDivertedConnectionsAreCounted(t *testing.T) {
 			listener := tc.endpoint.Listen(t, port)
 			svc := lab.CreateService(t, lab.Ready(tc.endpoint), lab.Ports(lab.Port(lab.TCP, lab.ServicePort, port)), lab.LoadBalancer, tc.policy)
 			c.A.Sync(t)
-			balancers := balancersOf(t, c.A, svc)
+			balancers := c.A.Balancers(t, svc)
 			for _, path := range c.Paths(c.A, svc.LoadBalancerIP()) {
 				verifyCounts(t, listener, path, func() (active int) {
 					for _, f := range balancers.In(path.To.Family()) {
@@ -206,6 +197,44 @@ func verifyCounts(t *testing.T, listener *lab.Listener, path lab.Path, active fu
 		forEach(t, conns, ending.end)
 		expect(0, "after "+ending.name)
 	}
+}
+
+// A client that is masqueraded, or diverted to an inside view, is lost to a pod that speaks first, as under kube-proxy.
+func TestConntrackForgetsFirst(t *testing.T) {
+	t.Parallel()
+	c, port := lab.Shared(t), lab.NewPort()
+	var conns []lab.Ends
+	for _, endpoint := range []*lab.Host{c.A.Pods[0], c.A.Host} {
+		listener := endpoint.Listen(t, port)
+		svc := lab.CreateService(t, lab.Ready(endpoint), lab.Ports(lab.Port(lab.TCP, lab.ServicePort, port)), lab.LoadBalancer, lab.ExternalLocal)
+		c.A.Sync(t)
+		for _, to := range external(svc, c.A) {
+			conns = append(conns, listener.Accept(t, lab.Path{Client: c.Outside.Via(c.A), To: to}, 0))
+		}
+	}
+	for _, first := range []string{"pod", "client", "pod"} {
+		for _, family := range []netlink.InetFamily{unix.AF_INET, unix.AF_INET6} {
+			_, err := c.A.Netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, flowsOfPort(port))
+			check(t, err)
+		}
+		forEach(t, conns, func(e lab.Ends) error {
+			one, other := e.ServerEnd, e.ClientEnd
+			if first == "client" {
+				one, other = other, one
+			}
+			if err := errors.Join(lab.Pass(one, other), lab.Pass(other, one), lab.Pass(one, other)); err != nil {
+				return fmt.Errorf("when the %s speaks first: %w", first, err)
+			}
+			return nil
+		})
+	}
+}
+
+// flowsOfPort matches the flows of a pod's port, whichever side began them.
+type flowsOfPort uint16
+
+func (port flowsOfPort) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+	return flow.Forward.SrcPort == uint16(port) || flow.Reverse.SrcPort == uint16(port)
 }
 
 func TestLeastConnectionOnALoadBalancerIP(t *testing.T) {
@@ -275,7 +304,7 @@ func TestDivertingOnANodeOfItsOwn(t *testing.T) {
 
 	svc := lab.CreateService(t, lab.Ready(pod), lab.EveryFrontend, lab.ExternalLocal, lab.InternalLocal)
 	n.Sync(t)
-	views := slices.DeleteFunc(balancersOf(t, n, svc), func(f lab.Frontend) bool { return slices.Contains(every(svc, n), f) })
+	views := slices.DeleteFunc(n.Balancers(t, svc), func(f lab.Frontend) bool { return slices.Contains(every(svc, n), f) })
 
 	t.Run("SparePortsAreClosed", func(t *testing.T) {
 		lab.Verify(t, fromEverywhere(c, func(from lab.Check) lab.Check { return from.To(views).IsRefused() })...)

@@ -40,7 +40,7 @@ func TestDrainingUnderEveryScheduler(t *testing.T) {
 			frontends := slices.Concat(svc.ClusterIP(), svc.LoadBalancerIP())
 			c.A.StartProxy(t, flags("--ipvs-scheduler="+scheduler))
 			c.A.Sync(t)
-			expectScheduler(t, c.A, frontends, scheduler)
+			expectScheduler(t, c.A, c.A.Balancers(t, svc), scheduler)
 			conns := connectAll(t, c, frontends)
 
 			svc.SetEndpoints(t, lab.Ready(stays)...)

@@ -53,7 +53,7 @@ func TestEndpointChangeStartsNoProcessAndTouchesOneService(t *testing.T) {
 	if len(writes) == 0 {
 		t.Fatal("no write to IPVS was recorded")
 	}
-	own := slices.Concat(balancersOf(t, c.A, svc), svc.NodePortOn(c.A.Gateway))
+	own := slices.Concat(c.A.Balancers(t, svc), svc.NodePortOn(c.A.Gateway))
 	for _, write := range writes {
 		if !slices.Contains(own, write.Frontend) {
 			t.Errorf("the change touched another Service: %s of %s", write.Command, write.Frontend)

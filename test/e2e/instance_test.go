@@ -22,13 +22,13 @@ func TestSecondInstanceWaitsForTheFirst(t *testing.T) {
 	second := c.A.StartProxy(t, flags("--ipvs-scheduler=lc", "--bind-address-hard-fail"))
 	second.ExpectLog(t, "waiting for it to exit")
 	c.A.Sync(t)
-	expectScheduler(t, c.A, balancersOf(t, c.A, svc), "rr")
+	expectScheduler(t, c.A, c.A.Balancers(t, svc), "rr")
 	if strings.Contains(second.Log(), "Synced") {
 		t.Error("the second instance has synced beside the first")
 	}
 
 	first.Kill(t)
-	expectScheduler(t, c.A, balancersOf(t, c.A, svc), "lc")
+	expectScheduler(t, c.A, c.A.Balancers(t, svc), "lc")
 	expectStatus(t, c.A, "/livez", http.StatusOK)
 	load.VerifyNoLoss(t)
 }

@@ -36,8 +36,8 @@ func TestCleanupRemovesKubeProxysLeftovers(t *testing.T) {
 
 // survivors says which open connections outlive going back to kube-proxy.
 type survivors struct {
-	// balanced ones are carried by IPVS. diverted ones, from a pod or the node to
-	// an external frontend under the Local policy, are carried by conntrack alone.
+	// balanced ones are carried by IPVS. diverted ones are carried by conntrack alone: those to
+	// a load-balancer IP, and from a pod or the node to a NodePort under the Local policy.
 	balanced, diverted bool
 }
 
@@ -74,7 +74,7 @@ func goBack(t *testing.T, c *lab.Cluster, mode lab.Implementation, between func(
 	var wg sync.WaitGroup
 	for i, path := range c.Paths(n, frontends) {
 		survives := want.balanced
-		if path.Client.Node != nil && slices.Contains(external(local, n), path.To) {
+		if lab.IsExternal(path.To.Addr.Addr()) || path.Client.Node != nil && slices.Contains(external(local, n), path.To) {
 			survives = want.diverted
 		}
 		wg.Go(func() {

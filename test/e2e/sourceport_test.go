@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -28,7 +29,7 @@ func (c clash) String() string {
 }
 
 // clashes pairs each way through one Service with each through another. Dialling the endpoint itself is a way too.
-func clashes(t *testing.T, c *lab.Cluster, endpoint *lab.Host, port uint16, protocols []lab.Protocol, policy lab.Option) (all []clash) {
+func clashes(t *testing.T, c *lab.Cluster, endpoint *lab.Host, port uint16, protocols []lab.Protocol, policy lab.Option) []clash {
 	t.Helper()
 	var ports []corev1.ServicePort
 	for _, protocol := range protocols {
@@ -39,8 +40,12 @@ func clashes(t *testing.T, c *lab.Cluster, endpoint *lab.Host, port uint16, prot
 		svc := lab.CreateService(t, lab.Ready(endpoint), lab.Ports(ports...), lab.LoadBalancer, policy)
 		ways[i] = slices.Concat(svc.ClusterIP(), svc.NodePort(c.A), svc.LoadBalancerIP(), endpoint.Addrs.Port(port))
 	}
-	for _, path := range c.Paths(c.A, ways[0]) {
-		for _, newer := range ways[1].In(path.To.Family()).Over(path.To.Protocol) {
+	return pairs(c, ways[0], ways[1])
+}
+
+func pairs(c *lab.Cluster, olders, newers lab.Frontends) (all []clash) {
+	for _, path := range c.Paths(c.A, olders) {
+		for _, newer := range newers.In(path.To.Family()).Over(path.To.Protocol) {
 			if newer != path.To {
 				all = append(all, clash{path.Client.With(lab.SharingPorts), path.To, newer})
 			}
@@ -108,12 +113,25 @@ func TestOneSourcePortOnSeveralWays(t *testing.T) {
 			clashes(t, c, c.A.Pods[1], lab.TargetPort, []lab.Protocol{lab.SCTP}, lab.ExternalLocal))
 		c.Sync(t)
 		forEach(t, all, clash.bothWork)
-
-		all = slices.DeleteFunc(all, func(c clash) bool { return c.older.Protocol != lab.UDP || c.older.Family() != lab.IPv4 })
+	})
+	t.Run("WithoutChecksums", func(t *testing.T) {
+		port := lab.NewPort()
+		c.B.Pods[1].With(lab.ZeroChecksum).Serve(t, port)
+		all := clashes(t, c, c.B.Pods[1], port, []lab.Protocol{lab.UDP}, lab.ExternalCluster)
+		c.Sync(t)
 		forEach(t, all, func(c clash) error {
 			c.client = c.client.With(lab.ZeroChecksum)
 			return c.bothWork()
 		})
+	})
+	t.Run("FrontendsOfOneService", func(t *testing.T) {
+		var all []clash
+		for endpoint, policy := range map[*lab.Host]lab.Option{c.A.Pods[0]: lab.ExternalLocal, c.B.Pods[0]: lab.ExternalCluster} {
+			ways := every(lab.CreateService(t, lab.Ready(endpoint), lab.LoadBalancer, policy), c.A)
+			all = append(all, pairs(c, ways, ways)...)
+		}
+		c.Sync(t)
+		forEach(t, all, clash.bothWork)
 	})
 	t.Run("OneEndsAndTheOtherIdles", func(t *testing.T) { verifyIdleAfterClash(t, c, 12*time.Second) })
 	t.Run("PortsChosenByTheKernel", func(t *testing.T) {
@@ -209,7 +227,19 @@ func verifyPools(t *testing.T, c *lab.Cluster, clients []*lab.Host, held, short 
 			for j := range pool {
 				pool[j] = client.Connect(t, to)
 			}
-			forEach(t, slices.Repeat(frontendsOf(readOnly)[i:i+1], short), probe)
+			var clashing atomic.Int64
+			forEach(t, slices.Repeat(frontendsOf(readOnly)[i:i+1], short), func(to lab.Frontend) error {
+				conn, err := client.Dial(to, lab.DialOptions{})
+				if err != nil {
+					return err
+				}
+				conn.Close()
+				if slices.ContainsFunc(pool, func(other *lab.Conn) bool { return other.LocalPort == conn.LocalPort }) {
+					clashing.Add(1)
+				}
+				return nil
+			})
+			t.Logf("%s to %s: %d of %d short connections had the port of one of the %d", client, to, clashing.Load(), short, held)
 			forEach(t, pool, (*lab.Conn).Use)
 			forEach(t, slices.Repeat(pod.Addrs.Port(lab.TargetPort).In(to.Family()).Over(to.Protocol), held), probe)
 			for _, conn := range pool {

@@ -13,7 +13,7 @@ import (
 
 func TestUpgradeFromV1WithoutBinding(t *testing.T) {
 	t.Parallel()
-	n, services := upgradeFromV1(t, "none")
+	n, services := upgradeFromV1(t, "none", "")
 	// Calico takes a local route on any other link for an address of the host.
 	lab.Eventually(t, func() error {
 		routes := n.Run(t, "ip", "route", "show", "table", "all", "type", "local")
@@ -29,9 +29,14 @@ func TestUpgradeFromV1WithoutBinding(t *testing.T) {
 	})
 }
 
+func TestUpgradeFromV1WithoutAPodDetector(t *testing.T) {
+	t.Parallel()
+	upgradeFromV1(t, "cluster", "--cluster-cidr")
+}
+
 func TestUpgradeFromV1WithAllBound(t *testing.T) {
 	t.Parallel()
-	n, services := upgradeFromV1(t, "all")
+	n, services := upgradeFromV1(t, "all", "")
 	for _, svc := range services {
 		for _, f := range slices.Concat(svc.ClusterIP(), svc.ExternalIP(), svc.LoadBalancerIP()).Over(lab.TCP) {
 			if !isBound(t, n, f.Addr.Addr()) {

@@ -17,11 +17,12 @@ import (
 
 func TestUpgradeFromV1(t *testing.T) {
 	t.Parallel()
-	upgradeFromV1(t, "cluster")
+	upgradeFromV1(t, "cluster", "")
 }
 
 // upgradeFromV1 replaces v1 on node A under load, and returns once nothing of its format is left.
-func upgradeFromV1(t *testing.T, binding string) (*lab.Node, []*lab.Service) {
+// Both proxies go without the flag omit.
+func upgradeFromV1(t *testing.T, binding, omit string) (*lab.Node, []*lab.Service) {
 	if _, err := exec.LookPath(lab.OursV1.Program()); err != nil {
 		t.Fatalf("hack/lab.sh could not build the old version, and said why before it booted: %v", err)
 	}
@@ -52,7 +53,7 @@ func upgradeFromV1(t *testing.T, binding string) (*lab.Node, []*lab.Service) {
 	}
 	args := []string{"--vip-binding=" + binding, "--ipvs-tcpfin-timeout=2s", "--ipvs-udp-timeout=10s"}
 
-	old := n.StartProxy(t, lab.ProxyOptions{Implementation: lab.OursV1, Flags: args})
+	old := n.StartProxy(t, lab.ProxyOptions{Implementation: lab.OursV1, Flags: args, Omit: omit})
 	n.Sync(t)
 	if len(leftByV1(t, n)) == 0 {
 		t.Fatal("the test does not recognise what v1 writes")
@@ -62,7 +63,7 @@ func upgradeFromV1(t *testing.T, binding string) (*lab.Node, []*lab.Service) {
 	verifyKeptOut := keepKnocking(t, stranger, guarded)
 
 	old.Stop(t)
-	proxy := n.StartProxy(t, lab.ProxyOptions{Implementation: lab.Ours, Flags: args})
+	proxy := n.StartProxy(t, lab.ProxyOptions{Implementation: lab.Ours, Flags: args, Omit: omit})
 	n.Sync(t)
 	// An old guard that stayed for the old connections would enforce the old ranges.
 	widened.Update(t, lab.SourceRanges(slices.Concat(c.Outside.Subnet.Strings(), c.Stranger.Subnet.Strings())...))

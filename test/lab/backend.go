@@ -78,7 +78,7 @@ func (h *Host) serve(t T, family Family, port uint16) error {
 	}
 	t.Cleanup(func() { udp.Close() })
 	go h.answerDatagrams(udp, port)
-	return reportDestinations(udp, family)
+	return h.prepareDatagrams(udp, family)
 }
 
 func listenSCTP(on netip.AddrPort) (net.Listener, error) {
@@ -122,8 +122,8 @@ func (h *Host) answerStreams(listener net.Listener, port uint16) {
 	}
 }
 
-// reportDestinations asks for each datagram's destination address.
-func reportDestinations(conn *net.UDPConn, family Family) error {
+// prepareDatagrams sets the host's options, and asks for each datagram's destination address.
+func (h *Host) prepareDatagrams(conn *net.UDPConn, family Family) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return err
@@ -133,7 +133,9 @@ func reportDestinations(conn *net.UDPConn, family Family) error {
 		level, option = unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO
 	}
 	var setErr error
-	err = raw.Control(func(fd uintptr) { setErr = unix.SetsockoptInt(int(fd), level, option, 1) })
+	err = raw.Control(func(fd uintptr) {
+		setErr = errors.Join(h.tune(int(fd), family), unix.SetsockoptInt(int(fd), level, option, 1))
+	})
 	return errors.Join(err, setErr)
 }
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -40,4 +42,15 @@ func (n *Node) VirtualServers(t T) map[Frontend]VirtualServer {
 func (n *Node) listVirtualServers(t T) map[Frontend]VirtualServer {
 	t.Helper()
 	return n.readIPVS(t, unix.NLM_F_DUMP, nil)
+}
+
+// Balancers returns a Service's virtual servers: those on its ClusterIPs, which include
+// its views, on the node's main addresses, and on its load-balancer IPs.
+func (n *Node) Balancers(t T, svc *Service) Frontends {
+	t.Helper()
+	all := slices.DeleteFunc(slices.Collect(maps.Keys(n.VirtualServers(t))), func(f Frontend) bool {
+		return f.Addr.Addr() != svc.ClusterAddrs()[f.Family()] && !slices.Contains(svc.NodePort(n), f) && !slices.Contains(svc.LoadBalancerIP(), f)
+	})
+	slices.SortFunc(all, func(a, b Frontend) int { return strings.Compare(a.String(), b.String()) })
+	return all
 }

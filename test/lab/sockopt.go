@@ -12,7 +12,7 @@ import (
 // SocketOption changes a socket before it is bound.
 type SocketOption func(fd int, family Family) error
 
-// With returns the same host, with options on the sockets that it dials with.
+// With returns the same host, with options on the sockets that it dials with, and serves UDP on.
 func (h *Host) With(options ...SocketOption) *Host {
 	tuned := *h
 	tuned.options = slices.Concat(h.options, options)

@@ -20,6 +20,12 @@ const period = 5 * time.Second
 func TestFelixInAppendMode(t *testing.T) {
 	c := startCluster(t, []string{"--ipvs-sync-period=" + period.String()},
 		"FELIX_CHAININSERTMODE=Append", fmt.Sprint("FELIX_IPTABLESREFRESHINTERVAL=", period.Seconds()))
+	// As Docker leaves it. The proxy then wants the last place too.
+	for _, n := range c.Nodes() {
+		for _, family := range lab.Families {
+			n.Restore(t, family, "*filter", ":FORWARD DROP [0:0]", "COMMIT")
+		}
+	}
 	// The proxy is then the later to start on one node, and Felix on the other.
 	c.A.Proxy().Restart(t)
 	// A proxy may leave out its jumps while no Service needs them.

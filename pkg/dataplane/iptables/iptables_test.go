@@ -22,6 +22,9 @@ func TestJumpsArePlacedWithoutAFight(t *testing.T) {
 		"moved down to it":        {Last, []string{"-j X", "-j policy", "-j DROP"}, "-D INPUT -j X\n-I INPUT 2 -j X"},
 		"behind what may drop":    {Last, []string{"-j X", "-j policy"}, "-D INPUT -j X\n-A INPUT -j X"},
 		"ahead of a mere accept":  {Last, []string{"-j X", `-m comment --comment "no -j DROP" -j ACCEPT`, "-j MARK --set-xmark 0x1/0x1"}, ""},
+		"behind Felix's insert":   {Last, []string{"-j cali-INPUT", "-j " + Prefix + "INPUT"}, "-A INPUT -j X"},
+		"not if Felix appends":    {Last, []string{"-j " + Prefix + "INPUT", "-j cali-INPUT"}, ""},
+		"gone once Felix appends": {Last, []string{"-j " + Prefix + "INPUT", "-j X", "-j cali-INPUT"}, "-D INPUT -j X"},
 		"not yet":                 {NotYet, nil, ""},
 		"not yet, but left alone": {NotYet, []string{"-j X"}, ""},
 	} {

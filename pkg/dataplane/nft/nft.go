@@ -139,7 +139,7 @@ func (k *Kernel) writeSupported() error {
 		case err == nil:
 			supported = more
 		case unsupported(err):
-			klog.InfoS("This kernel's nf_tables cannot run some of our rules", "family", k.family, "consequence", feature.Loss, "modules", feature.Modules)
+			klog.InfoS("This kernel's nf_tables cannot run some of our rules", "family", k.family, "consequence", feature.Loss, "modules", feature.Modules(k.family))
 		default:
 			return err
 		}
@@ -182,7 +182,7 @@ func (k *Kernel) declare(c *nftables.Conn, rules *ruleset) error {
 	for _, name := range slices.Sorted(maps.Keys(rules.chains)) {
 		chain := &nftables.Chain{Table: k.table, Name: name}
 		if h, isHooked := hooks[name]; isHooked {
-			chain.Type, chain.Hooknum, chain.Priority, chain.Policy = nftables.ChainTypeFilter, h.at, &h.priority, new(nftables.ChainPolicyAccept)
+			chain.Type, chain.Hooknum, chain.Priority, chain.Policy = h.kind, h.at, &h.priority, new(nftables.ChainPolicyAccept)
 		}
 		c.AddChain(chain)
 	}

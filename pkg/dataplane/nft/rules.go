@@ -14,10 +14,18 @@ import (
 type Feature struct {
 	// Loss says what happens on a node without it.
 	Loss string
-	// Modules are those that it needs, in IPv4.
-	Modules []string
 
-	write func(*ruleset)
+	// modules are those that it needs. FAMILY stands for ipv4 or ipv6.
+	modules []string
+	write   func(*ruleset)
+}
+
+// Modules returns the kernel modules that the feature needs in one family.
+func (f Feature) Modules(family model.Family) (names []string) {
+	for _, name := range f.modules {
+		names = append(names, strings.Replace(name, "FAMILY", strings.ToLower(family.String()), 1))
+	}
+	return names
 }
 
 // Features returns them all. The order is that of their rules.
@@ -26,7 +34,8 @@ func Features() []Feature {
 		{"one source port, used twice towards one pod, freezes a TCP or UDP connection", []string{"nft_ct"}, (*ruleset).mendReplies},
 		{"one source port, used twice towards one pod, freezes an SCTP association", nil, (*ruleset).mendSCTP},
 		{"of two connections between one source port and one pod, the end of one can end the other", []string{"nft_connlimit"}, (*ruleset).hideClashingCloses},
-		{"connections to external addresses are miscounted when they are reset or silent", []string{"nft_dup_ipv4"}, (*ruleset).informIPVS},
+		{"connections to external addresses are miscounted when they are reset or silent, and metrics miss their clients' packets", []string{"nft_dup_FAMILY"}, (*ruleset).informIPVS},
+		{"a pod that speaks first, on a flow to an external address that conntrack has forgotten, is not heard", []string{"nft_nat", "nft_chain_nat"}, (*ruleset).hideViews},
 		{"a packet to an unserved port of an external address circles until it expires", nil, (*ruleset).endLoops},
 	}
 }
@@ -48,23 +57,26 @@ const (
 	answering   = "output-before-ipvs"
 	dialling    = "output-after-dnat"
 	sending     = "output-after-ipvs"
+	translating = "postrouting-nat"
 	leaving     = "postrouting"
 	mendedReply = "reply"
 	mendSource  = "mend-source"
 )
 
 type hook struct {
+	kind     nftables.ChainType
 	at       *nftables.ChainHook
 	priority nftables.ChainPriority
 }
 
 var hooks = map[string]hook{
-	arriving:   {nftables.ChainHookPrerouting, -90},
-	delivering: {nftables.ChainHookInput, 150},
-	answering:  {nftables.ChainHookOutput, -101},
-	dialling:   {nftables.ChainHookOutput, -99},
-	sending:    {nftables.ChainHookOutput, -97},
-	leaving:    {nftables.ChainHookPostrouting, 150},
+	arriving:    {nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -90},
+	delivering:  {nftables.ChainTypeFilter, nftables.ChainHookInput, 150},
+	answering:   {nftables.ChainTypeFilter, nftables.ChainHookOutput, -101},
+	dialling:    {nftables.ChainTypeFilter, nftables.ChainHookOutput, -99},
+	sending:     {nftables.ChainTypeFilter, nftables.ChainHookOutput, -97},
+	translating: {nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 90},
+	leaving:     {nftables.ChainTypeFilter, nftables.ChainHookPostrouting, 150},
 }
 
 // The conntrack labels 125 to 127, which only diverted flows get.
@@ -185,6 +197,14 @@ func (r *ruleset) informIPVS() {
 
 	if r.countReceived {
 		r.countForMetrics()
+	}
+}
+
+// hideViews is for a flow that IPVS remembers longer than conntrack. If the pod then speaks first,
+// IPVS gives its packet the view as its source, which the client has never heard of.
+func (r *ruleset) hideViews() {
+	for _, p := range model.Protocols() {
+		r.add(translating, over(p), r.translateSource(r.from().mappedBy(Entrances)))
 	}
 }
 

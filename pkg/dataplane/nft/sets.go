@@ -23,6 +23,8 @@ const (
 	// Views has the virtual servers that clients are diverted to, and OutsideViews those that are for any client.
 	Views        Set = "views"
 	OutsideViews Set = "outside-views"
+	// Entrances maps an outside view to the address and port of its frontend.
+	Entrances Set = "entrances"
 	// These map a diverted TCP frontend to its views.
 	ViewAddresses Set = "view-addresses"
 	OutsidePorts  Set = "outside-ports"
@@ -45,14 +47,14 @@ var passedByHops = [...]Set{"passed-hops-0", "passed-hops-2", "passed-hops-4", "
 const hopClassBits = 0b110
 
 func filledByUs() []Set {
-	return []Set{Frontends, ExternalAddresses, Views, OutsideViews, ViewAddresses, OutsidePorts, InsidePorts}
+	return []Set{Frontends, ExternalAddresses, Views, OutsideViews, Entrances, ViewAddresses, OutsidePorts, InsidePorts}
 }
 
 // Element is an entry of a set that we fill. Fields that the set lacks are zero.
 type Element struct {
 	Key model.Frontend
 	Set Set
-	// Addr or Port is what a map gives for the key.
+	// Addr and Port are what a map gives for the key.
 	Addr netip.Addr
 	Port uint16
 }
@@ -84,6 +86,7 @@ func declareSets(table *nftables.Table, f fields) map[Set]*nftables.Set {
 		ExternalAddresses:   {KeyType: f.destination.kind},
 		Views:               {KeyType: frontend},
 		OutsideViews:        {KeyType: frontend},
+		Entrances:           {KeyType: frontend, IsMap: true, DataType: key{f.source, sourcePort}.kind()},
 		ViewAddresses:       {KeyType: frontend, IsMap: true, DataType: f.destination.kind},
 		OutsidePorts:        {KeyType: frontend, IsMap: true, DataType: nftables.TypeInetService},
 		InsidePorts:         {KeyType: frontend, IsMap: true, DataType: nftables.TypeInetService},
@@ -111,8 +114,11 @@ func (e Element) encode() nftables.SetElement {
 		// Each part of a key fills whole registers.
 		encoded.Key = append(encoded.Key, byte(e.Key.Protocol), 0, 0, 0, byte(e.Key.Port>>8), byte(e.Key.Port), 0, 0)
 	}
-	if e.Set == OutsidePorts || e.Set == InsidePorts {
+	switch e.Set {
+	case OutsidePorts, InsidePorts:
 		encoded.Val = binary.BigEndian.AppendUint16(nil, e.Port)
+	case Entrances:
+		encoded.Val = append(binary.BigEndian.AppendUint16(encoded.Val, e.Port), 0, 0)
 	}
 	return encoded
 }
@@ -124,9 +130,14 @@ func decode(set Set, encoded nftables.SetElement) Element {
 		return e
 	}
 	e.Key = decodeFrontend(encoded.Key)
-	if set == OutsidePorts || set == InsidePorts {
+	switch set {
+	case OutsidePorts, InsidePorts:
 		e.Port = binary.BigEndian.Uint16(encoded.Val)
-	} else {
+	case Entrances:
+		at := len(encoded.Val) - 4
+		e.Addr, _ = netip.AddrFromSlice(encoded.Val[:at])
+		e.Port = binary.BigEndian.Uint16(encoded.Val[at:])
+	default:
 		e.Addr, _ = netip.AddrFromSlice(encoded.Val)
 	}
 	return e

@@ -198,6 +198,15 @@ func addLabel(bits byte) statement {
 	return append(constant(label(bits)...), &expr.Ct{Key: expr.CtKeyLABELS, Register: register, SourceRegister: true})
 }
 
+// translateSource gives the whole connection another source, which is an address followed by a port.
+func (f fields) translateSource(to statement) statement {
+	family, port := uint32(unix.NFPROTO_IPV4), register+f.source.kind.Bytes/4
+	if f.source.kind == nftables.TypeIP6Addr {
+		family = unix.NFPROTO_IPV6
+	}
+	return append(to, &expr.NAT{Type: expr.NATTypeSourceNAT, Family: family, RegAddrMin: register, RegProtoMin: port})
+}
+
 func sendCopyTo(addr field) statement { return append(addr.value(), &expr.Dup{RegAddr: register}) }
 
 func goTo(chain string) statement {
