@@ -70,14 +70,14 @@ func (d *Dataplane) writeTable() error {
 		return nil
 	}
 	defer func(repairing bool) { d.repairing = repairing }(d.repairing)
-	changed := len(t.lacking)+len(t.elements.unused) > 0
+	believed := len(t.lacking)
 	d.repairing = t.written && t.known
 	if !t.known || t.recheck && d.kernel.Table.Disturbed() {
 		if err := d.readTable(); err != nil {
 			return err
 		}
 	}
-	t.recheck, d.repairing = false, d.repairing && !changed
+	t.recheck, d.repairing = false, t.written && len(t.lacking) > believed
 	deleted, added := slices.Collect(maps.Keys(t.elements.unused)), slices.Collect(maps.Keys(t.lacking))
 	if len(deleted)+len(added) > 0 {
 		err := d.kernel.Table.Change(deleted, added)

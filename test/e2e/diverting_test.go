@@ -65,7 +65,9 @@ func TestICMPErrorsReachTheClient(t *testing.T) {
 		}
 		defer flow.Close()
 		for _, moment := range []string{"first", "later"} {
-			if _, err := flow.AskWith(1400, 5*time.Second); !errors.Is(err, unix.EMSGSIZE) {
+			_, err := flow.AskWith(1400, 5*time.Second)
+			// The narrow way is a route of the node's, which such a socket of its own may ignore.
+			if arrived := err == nil && path.Client == c.A.Host; !arrived && !errors.Is(err, unix.EMSGSIZE) {
 				return fmt.Errorf("want to be told that a %s datagram is too large, got %w", moment, err)
 			}
 			if _, err := flow.Ask(5 * time.Second); err != nil {
@@ -120,7 +122,11 @@ func TestFloatingAddressMovesUnderOpenConnections(t *testing.T) {
 	t.Parallel()
 	c := lab.Shared(t)
 	floating, port := c.LAN.At(202), lab.NewPort()
-	c.A.AddAddrs(t, "eth0", floating)
+	// Keepalived deprecates its IPv6 address too. Otherwise the node would masquerade to it.
+	float := func(n *lab.Node, verb string) {
+		n.Run(t, "sh", "-ec", fmt.Sprintf("ip address %[1]s %[2]v dev eth0; ip address %[1]s %[3]v dev eth0 nodad preferred_lft 0", verb, floating[lab.IPv4], floating[lab.IPv6]))
+	}
+	float(c.A, "add")
 	var conns []*lab.Conn
 	services := []*lab.Service{
 		lab.CreateService(t, lab.Ready(c.B.Pods[0]), onPort(port), lab.ExternalIPs(floating)),
@@ -133,9 +139,9 @@ func TestFloatingAddressMovesUnderOpenConnections(t *testing.T) {
 		}
 	}
 
-	c.A.DeleteAddrs(t, "eth0", floating)
-	c.B.AddAddrs(t, "eth0", floating)
-	defer c.B.DeleteAddrs(t, "eth0", floating)
+	float(c.A, "delete")
+	float(c.B, "add")
+	defer float(c.B, "delete")
 	forEach(t, conns, (*lab.Conn).Use)
 }
 
@@ -184,9 +190,10 @@ func verifyCounts(t *testing.T, listener *lab.Listener, path lab.Path, active fu
 		end  func(lab.Ends) error
 	}{
 		{"the client's reset", func(e lab.Ends) error { return resetSeenBy(e.ServerEnd, e.ClientEnd) }},
-		{"the server's reset", func(e lab.Ends) error { return resetSeenBy(e.ClientEnd, e.ServerEnd) }},
 		{"the server's close", func(e lab.Ends) error { return closeInTurn(e.ServerEnd, e.ClientEnd) }},
 		{"the client's close", func(e lab.Ends) error { return closeInTurn(e.ClientEnd, e.ServerEnd) }},
+		// A port that is reused straight after this one is among the limits in docs/services.md.
+		{"the server's reset", func(e lab.Ends) error { return resetSeenBy(e.ClientEnd, e.ServerEnd) }},
 	} {
 		conns := make([]lab.Ends, len(ports))
 		for i := range conns {
