@@ -28,7 +28,8 @@ const carriedByIPVS = "-m ipvs --ipvs"
 func (w ruleWriter) masquerading() []iptables.Chain {
 	packet, flow, both := w.bits()
 	markPacket, markFlow := "-j MARK --set-xmark "+masked(packet, packet), "-j CONNMARK --set-xmark "+masked(flow, flow)
-	onlyOurs, foreignFlowBit := "-m mark --mark "+masked(packet, both), "-m mark --mark "+masked(flow, both)
+	hasPacketBit, hasFlowBit := "-m mark --mark "+masked(packet, both), "-m mark --mark "+masked(flow, both)
+	markFlowTwice := "-j CONNMARK --set-xmark " + masked(both, both)
 	pods, notCopied := w.node.Pods.CIDR, ""
 	if pods.IsValid() {
 		// Without a pod range, nothing else could tell whether this client needs masquerade.
@@ -38,9 +39,9 @@ func (w ruleWriter) masquerading() []iptables.Chain {
 	postrouting := hooked(iptables.NAT, "POSTROUTING",
 		rule(w.askedTwice(), "-g", unmarkChain),
 		rule(carriedByIPVS, notCopied, "-m connmark --mark", masked(flow, both), "-g", masqueradeChain),
-		rule(carriedByIPVS, "-m mark --mark", masked(0, packet), "-m connmark --mark", masked(both, both), "-g", masqueradeChain),
-		// Another program has saved the packet's mark over the connection's.
-		rule(carriedByIPVS, onlyOurs, "-m connmark --mark", masked(packet, both), "-g", unmarkChain),
+		rule(carriedByIPVS, "-m mark ! --mark", masked(both, both), "-m connmark --mark", masked(both, both), "-g", masqueradeChain),
+		// Another program has saved the packet's mark over the connection's. The bit may be its own, and so stays.
+		rule(carriedByIPVS, hasPacketBit, "-m connmark --mark", masked(packet, both), "-g", masqueradeChain),
 		// A client whose source is an address that we bound. During a take-over, another proxy translates it.
 		rule(carriedByIPVS, w.match("", claimedSet, "src"), "-g", masqueradeChain),
 		rule("-m conntrack --ctstate DNAT", w.match("", claimedSet, "src"), "-g", masqueradeChain),
@@ -57,12 +58,12 @@ func (w ruleWriter) masquerading() []iptables.Chain {
 	masquerade.Rules = append(masquerade.Rules, "-j MASQUERADE --random-fully")
 	return []iptables.Chain{
 		postrouting, masquerade,
-		plain(iptables.NAT, askChain, markFlow, rule("-m mark --mark", masked(0, both), markPacket),
-			// The flow's bit alone would look like a copy of this packet's mark.
-			rule(foreignFlowBit, "-j CONNMARK --set-xmark", masked(both, both))),
+		plain(iptables.NAT, askChain, markFlow,
+			// Where another program has set one of the bits on the packet, the connection gets both, which no copy would give it.
+			rule(hasPacketBit, markFlowTwice), rule(hasFlowBit, markFlowTwice), rule("-m mark --mark", masked(0, both), markPacket)),
 		plain(iptables.NAT, iptables.MarkMasq, markFlow, markPacket),
 		// A tunnel's outer packet would inherit the bit.
-		plain(iptables.NAT, unmarkChain, rule(onlyOurs, "-j MARK --set-xmark", masked(0, packet)), "-g "+masqueradeChain),
+		plain(iptables.NAT, unmarkChain, rule(hasPacketBit, "-j MARK --set-xmark", masked(0, packet)), "-g "+masqueradeChain),
 	}
 }
 

@@ -62,10 +62,13 @@ func TestOtherProgramsMarks(t *testing.T) {
 				}
 				return nil
 			})
-			lab.Verify(t,
+			fromPod, fromOutside := lab.From(n.Client).To(remote.ClusterIP()).Reaches(far), lab.From(outside).To(external(local, n)).Reaches(near)
+			// That one case looks just like our own mark after such a copy. It is among the limits in docs/services.md.
+			if tc.mark != 1<<14 || tc.early == "" {
+				fromPod, fromOutside = fromPod.Showing(n.Client), fromOutside.Showing(outside)
+			}
+			lab.Verify(t, fromPod.Probes(1), fromOutside.Probes(1),
 				lab.From(c.Stranger).To(near.Addrs.Port(lab.TargetPort)).IsDropped(),
-				lab.From(n.Client).To(remote.ClusterIP()).Reaches(far).Showing(n.Client).Probes(1),
-				lab.From(outside).To(external(local, n)).Reaches(near).Showing(outside).Probes(1),
 				lab.From(outside).To(external(remote, n)).Reaches(far).Showing(n).Probes(1),
 				lab.From(n).To(every(remote, n)).Reaches(far).Showing(n).Probes(1))
 		})

@@ -69,7 +69,8 @@ func TestBehindAFirewallLikeUfw(t *testing.T) {
 	enableFirewallLikeUfw(t, c.A)
 	c.StartProxies(t, flags("--ipvs-sync-period=4s"))
 	svc := lab.CreateService(t, lab.Ready(c.A.Pods[0], c.B.Pods[0]), lab.EveryFrontend, lab.ExternalLocal)
-	c.Sync(t)
+	c.A.Sync(t)
+	c.B.Sync(t)
 	enableFirewallLikeUfw(t, c.B)
 
 	for _, n := range c.Nodes() {
