@@ -67,7 +67,9 @@ func TestBehindAFirewallLikeUfw(t *testing.T) {
 	c := lab.NewCluster(t, lab.ClusterOptions{})
 	// Node A has the firewall before its proxy starts, and node B gets it later.
 	enableFirewallLikeUfw(t, c.A)
-	c.StartProxies(t, flags("--ipvs-sync-period=4s"))
+	for _, n := range c.Nodes() {
+		n.StartProxy(t, flags("--ipvs-sync-period=4s"))
+	}
 	svc := lab.CreateService(t, lab.Ready(c.A.Pods[0], c.B.Pods[0]), lab.EveryFrontend, lab.ExternalLocal)
 	c.A.Sync(t)
 	c.B.Sync(t)

@@ -38,7 +38,7 @@ const (
 type Conn struct {
 	// Answer is what the backend said first.
 	Answer Answer
-	// Frontend is what was dialled, and LocalPort the client's port, unless the kernel chose it.
+	// Frontend is what was dialled, and LocalPort the client's port.
 	Frontend  Frontend
 	LocalPort uint16
 
@@ -118,6 +118,9 @@ func (h *Host) Open(to Frontend, localPort uint16) (*Conn, error) {
 			return nil, err
 		}
 		socket := os.NewFile(uintptr(fd), to.String())
+		if h.kernelPorts {
+			port = boundPort(fd)
+		}
 		return &Conn{Frontend: to, LocalPort: port, socket: socket, reader: bufio.NewReaderSize(socket, 256)}, nil
 	}
 }
@@ -254,3 +257,14 @@ func (c *Conn) Use() error {
 
 // Close ends the connection.
 func (c *Conn) Close() { c.socket.Close() }
+
+// boundPort returns the port that the kernel has chosen for a connected socket.
+func boundPort(fd int) uint16 {
+	switch local, _ := unix.Getsockname(fd); local := local.(type) {
+	case *unix.SockaddrInet4:
+		return uint16(local.Port)
+	case *unix.SockaddrInet6:
+		return uint16(local.Port)
+	}
+	return 0
+}

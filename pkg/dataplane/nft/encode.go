@@ -11,8 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Rules bypass google/nftables 0.3, which knows only the old keys for a connection's
-// addresses. The kernel takes those, but the nft program crashes on listing them.
+// Rules bypass google/nftables 0.3 for two faults. It knows only the old keys for a connection's addresses,
+// and the nft program crashes on listing those. It also leaves out the flag that keeps a transport checksum
+// right, unless the write has a checksum of its own, which an IPv6 address and a UDP port have not.
 
 // replaceRules replaces all the rules of a table in one transaction. Its chains and sets must exist.
 func replaceRules(table *nftables.Table, chains map[string][]statement) error {
@@ -74,6 +75,17 @@ var connectionKeys = map[expr.CtKey][2]uint32{
 }
 
 func encodeExpression(family nftables.TableFamily, e expr.Any) ([]byte, error) {
+	if write, ok := e.(*expr.Payload); ok && write.OperationType == expr.PayloadWrite {
+		return encodeNamed("payload", func(data *netlink.AttributeEncoder) {
+			data.Uint32(unix.NFTA_PAYLOAD_SREG, write.SourceRegister)
+			data.Uint32(unix.NFTA_PAYLOAD_BASE, uint32(write.Base))
+			data.Uint32(unix.NFTA_PAYLOAD_OFFSET, write.Offset)
+			data.Uint32(unix.NFTA_PAYLOAD_LEN, write.Len)
+			data.Uint32(unix.NFTA_PAYLOAD_CSUM_TYPE, uint32(write.CsumType))
+			data.Uint32(unix.NFTA_PAYLOAD_CSUM_OFFSET, write.CsumOffset)
+			data.Uint32(unix.NFTA_PAYLOAD_CSUM_FLAGS, write.CsumFlags)
+		})
+	}
 	ct, isTracked := e.(*expr.Ct)
 	if !isTracked || connectionKeys[ct.Key] == [2]uint32{} {
 		return expr.Marshal(byte(family), e)
@@ -82,13 +94,19 @@ func encodeExpression(family nftables.TableFamily, e expr.Any) ([]byte, error) {
 	if family == nftables.TableFamilyIPv6 {
 		key = connectionKeys[ct.Key][1]
 	}
-	attributes := netlink.NewAttributeEncoder()
-	attributes.ByteOrder = binary.BigEndian
-	attributes.String(unix.NFTA_EXPR_NAME, "ct")
-	attributes.Nested(unix.NFTA_EXPR_DATA, func(data *netlink.AttributeEncoder) error {
+	return encodeNamed("ct", func(data *netlink.AttributeEncoder) {
 		data.Uint32(unix.NFTA_CT_KEY, key)
 		data.Uint32(unix.NFTA_CT_DREG, ct.Register)
 		data.Uint8(unix.NFTA_CT_DIRECTION, uint8(ct.Direction))
+	})
+}
+
+func encodeNamed(name string, fill func(*netlink.AttributeEncoder)) ([]byte, error) {
+	attributes := netlink.NewAttributeEncoder()
+	attributes.ByteOrder = binary.BigEndian
+	attributes.String(unix.NFTA_EXPR_NAME, name)
+	attributes.Nested(unix.NFTA_EXPR_DATA, func(data *netlink.AttributeEncoder) error {
+		fill(data)
 		return nil
 	})
 	return attributes.Encode()
