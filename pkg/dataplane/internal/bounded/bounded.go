@@ -7,10 +7,17 @@ import (
 	"fmt"
 	"syscall"
 	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/abandoned"
 )
 
-// ErrStuck reports a call that was abandoned at its deadline.
+// ErrStuck reports a call that was abandoned at its deadline, or not made because earlier ones still hang.
 var ErrStuck = errors.New("no answer")
+
+var errAtLimit = fmt.Errorf("%w to %d earlier calls, so this one was not made", ErrStuck, abandoned.Limit)
+
+// abandonedRuns are the calls of Run, which belong to no Conn.
+var abandonedRuns abandoned.Calls
 
 // callDeadline is long enough for a dump of a very large table on a busy node.
 const callDeadline = 30 * time.Second
@@ -21,8 +28,9 @@ type Conn[Handle any] struct {
 	Open  func() (Handle, error)
 	Close func(Handle)
 
-	handle Handle
-	worker *worker
+	handle    Handle
+	worker    *worker
+	abandoned abandoned.Calls
 }
 
 // Do is Call for a function without a result.
@@ -34,15 +42,15 @@ func (c *Conn[Handle]) Do(call func(Handle) error) error {
 // Call runs call with the handle, under Run's protection.
 func Call[Handle any, Result any](c *Conn[Handle], call func(Handle) (Result, error)) (Result, error) {
 	if c.worker == nil {
-		handle, err := Run(c.Open)
+		handle, err := runOnce(&c.abandoned, c.Open, c.Close)
 		if err != nil {
 			var none Result
 			return none, err
 		}
-		c.handle, c.worker = handle, startWorker()
+		c.handle, c.worker = handle, startWorker(&c.abandoned)
 	}
 	handle := c.handle
-	result, err := runOn(c.worker, func() (Result, error) { return call(handle) })
+	result, err := runOn(c.worker, func() (Result, error) { return call(handle) }, nil)
 	// Anything but the kernel's own verdict may leave a reply unread, or a reader behind.
 	// EBUSY is a verdict, but says that this socket is in the middle of a dump.
 	if errno, isVerdict := errors.AsType[syscall.Errno](err); err != nil && (!isVerdict || errno == syscall.EBUSY || errno == syscall.ENOBUFS) {
@@ -62,27 +70,32 @@ func (c *Conn[Handle]) Reset() {
 
 // Run returns call's result, its panic as an error, or ErrStuck at the callDeadline.
 func Run[Result any](call func() (Result, error)) (Result, error) {
-	w := startWorker()
+	return runOnce(&abandonedRuns, call, nil)
+}
+
+func runOnce[Result any](left *abandoned.Calls, call func() (Result, error), discard func(Result)) (Result, error) {
+	w := startWorker(left)
 	defer close(w.calls)
-	return runOn(w, call)
+	return runOn(w, call, discard)
 }
 
 // worker is a goroutine that can be abandoned. A Conn keeps its own, since a new
 // one for each call must grow its stack each time. Closing calls ends it.
 type worker struct {
-	calls    chan func() error
-	outcomes chan error
-	deadline *time.Timer
+	calls     chan func() error
+	outcomes  chan error
+	deadline  *time.Timer
+	abandoned *abandoned.Calls
 }
 
-func startWorker() *worker {
+func startWorker(left *abandoned.Calls) *worker {
 	calls, outcomes := make(chan func() error, 1), make(chan error, 1)
 	go func() {
 		for call := range calls {
 			outcomes <- withoutPanic(call)
 		}
 	}()
-	return &worker{calls, outcomes, time.NewTimer(callDeadline)}
+	return &worker{calls, outcomes, time.NewTimer(callDeadline), left}
 }
 
 func withoutPanic(call func() error) (err error) {
@@ -94,8 +107,12 @@ func withoutPanic(call func() error) (err error) {
 	return call()
 }
 
-func runOn[Result any](w *worker, call func() (Result, error)) (Result, error) {
-	var result Result
+// runOn hands a result that comes after the deadline to discard, unless that is nil.
+func runOn[Result any](w *worker, call func() (Result, error), discard func(Result)) (Result, error) {
+	var result, none Result
+	if w.abandoned.AtLimit() {
+		return none, errAtLimit
+	}
 	w.deadline.Reset(callDeadline)
 	defer w.deadline.Stop()
 	w.calls <- func() (err error) {
@@ -106,7 +123,11 @@ func runOn[Result any](w *worker, call func() (Result, error)) (Result, error) {
 	case err := <-w.outcomes:
 		return result, err
 	case <-w.deadline.C:
-		var none Result
+		w.abandoned.Add(func() {
+			if err := <-w.outcomes; err == nil && discard != nil {
+				discard(result)
+			}
+		})
 		return none, fmt.Errorf("%w within %v", ErrStuck, callDeadline)
 	}
 }

@@ -8,14 +8,22 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/abandoned"
 )
 
 // commandDeadline allows for iptables-save on a node with 100,000 rules.
 var commandDeadline = 2 * time.Minute
 
+// abandonedCommands are the processes that have outlasted SIGKILL.
+var abandonedCommands abandoned.Calls
+
 // Command runs a program, without a shell, and returns its standard output.
 // An error carries its standard error on one line.
 func Command(stdin []byte, name string, args ...string) ([]byte, error) {
+	if abandonedCommands.AtLimit() {
+		return nil, fmt.Errorf("%s: %w", name, errAtLimit)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), commandDeadline)
 	defer cancel()
 	var stderr bytes.Buffer
@@ -44,6 +52,7 @@ func Command(stdin []byte, name string, args ...string) ([]byte, error) {
 		}
 	case <-ctx.Done():
 		// A process that is stuck in the kernel outlasts SIGKILL, so do not wait for it.
+		abandonedCommands.Add(func() { <-done })
 	}
 	return nil, fmt.Errorf("%s: %w within %v", name, ErrStuck, commandDeadline)
 }
