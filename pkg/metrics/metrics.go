@@ -20,6 +20,7 @@ func Init(families []model.Family) {
 		current.healthz.WithLabelValues(strconv.Itoa(code))
 		current.livez.WithLabelValues(strconv.Itoa(code))
 	}
+	SetFailingWatches(0, 0)
 	for _, family := range families {
 		label := family.String()
 		current.syncDuration.WithLabelValues(label)
@@ -99,6 +100,21 @@ func SetState(family model.Family, virtualServers, draining, failing int) {
 	current.virtualServers.WithLabelValues(family.String()).Set(float64(virtualServers))
 	current.draining.WithLabelValues(family.String()).Set(float64(draining))
 	current.failing.WithLabelValues(family.String()).Set(float64(failing))
+}
+
+// SetFailingWatches records how many watches get no answer from the API server, and how many fail otherwise.
+func SetFailingWatches(silent, other int) {
+	current.failingWatches.WithLabelValues("silence").Set(float64(silent))
+	current.failingWatches.WithLabelValues("error").Set(float64(other))
+}
+
+// SetNodeMissing records whether the cluster lacks the proxy's Node.
+func SetNodeMissing(missing bool) {
+	value := 0.0
+	if missing {
+		value = 1
+	}
+	current.nodeMissing.Set(value)
 }
 
 // HealthzAnswered counts an answer to /healthz by its HTTP status.

@@ -80,6 +80,8 @@ func TestRecordedValues(t *testing.T) {
 	Wrote(model.IPv4, model.KindRealServer, false)
 	Wrote(model.IPv6, model.KindRoute, true)
 	SetState(model.IPv4, 8, 9, 10)
+	SetFailingWatches(2, 1)
+	SetNodeMissing(true)
 	HealthzAnswered(503)
 	LivezAnswered(200)
 	clientmetrics.RequestResult.Increment(t.Context(), "200", "GET", "api")
@@ -109,6 +111,9 @@ func TestRecordedValues(t *testing.T) {
 		`ipvsproxy_virtual_servers{ip_family="IPv4"} 8`,
 		`ipvsproxy_draining_real_servers{ip_family="IPv4"} 9`,
 		`ipvsproxy_failing_services{ip_family="IPv4"} 10`,
+		`ipvsproxy_failing_watches{cause="silence"} 2`,
+		`ipvsproxy_failing_watches{cause="error"} 1`,
+		`ipvsproxy_node_missing 1`,
 		`# TYPE go_goroutines gauge`,
 		`# TYPE process_resident_memory_bytes gauge`,
 		`# TYPE rest_client_requests_total counter`,

@@ -33,6 +33,8 @@ type series struct {
 
 	writes, repairs                   *prometheus.CounterVec
 	virtualServers, draining, failing *prometheus.GaugeVec
+	failingWatches                    *prometheus.GaugeVec
+	nodeMissing                       prometheus.Gauge
 }
 
 func newSeries() *series {
@@ -92,6 +94,10 @@ func (s *series) defineOwn() {
 		"Real servers kept at weight 0 for their open connections.", familyLabel)
 	s.failing = s.gauge("ipvsproxy_failing_services",
 		"Services that could not be programmed.", familyLabel)
+	s.failingWatches = s.gauge("ipvsproxy_failing_watches",
+		"Watches that do not follow the API server, of the three: Services, EndpointSlices and the Node.", "cause")
+	s.nodeMissing = s.gauge("ipvsproxy_node_missing",
+		"1 if the cluster has no Node of the proxy's name, and otherwise 0.").WithLabelValues()
 }
 
 // defineBuildInfo stands in for the library's series of the same name, which
