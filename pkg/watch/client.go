@@ -36,6 +36,12 @@ func NewClient(api config.API) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	base.Dial = dial
+	return newClient(base, api)
+}
+
+func newClient(base *rest.Config, api config.API) (*Client, error) {
+	base.Wrap(newReportingTransport)
 	scheme := runtime.NewScheme()
 	if err := errors.Join(corev1.AddToScheme(scheme), discoveryv1.AddToScheme(scheme), eventsv1.AddToScheme(scheme)); err != nil {
 		return nil, err

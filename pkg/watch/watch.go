@@ -4,6 +4,7 @@ package watch
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +25,8 @@ type Options struct {
 	Tracker  *tracker.Tracker
 	// NodeEligible hears whether load balancers should use this node.
 	NodeEligible func(bool)
+	// NodeMissing, unless nil, hears whether the cluster lacks a Node of that name.
+	NodeMissing func(bool)
 	// Changed is called after the tracker has been told of a Service or a slice.
 	Changed func()
 }
@@ -48,7 +51,9 @@ func (c *Client) sources(o Options) [3]source {
 func (c *Client) Start(ctx context.Context, o Options) <-chan struct{} {
 	sources := c.sources(o)
 	services, slices, nodes := sources[0], sources[1], sources[2]
+	nodeInformer, nodesListed := c.informOfNode(nodes, o)
 	informers := []cache.Controller{
+		nodeInformer,
 		inform(c, services, tracker.ServiceFrom, func(name model.ServiceName, service *tracker.Service) {
 			metrics.ServiceChanged()
 			o.Tracker.SetService(name, service)
@@ -58,12 +63,6 @@ func (c *Client) Start(ctx context.Context, o Options) <-chan struct{} {
 			metrics.EndpointsChanged()
 			o.Tracker.SetSlice(name, slice)
 			o.Changed()
-		}),
-		inform(c, nodes, nodeFrom, func(_ model.ServiceName, n *node) {
-			// A deleted Node's last facts go on serving its pods.
-			if o.NodeEligible(n != nil && n.eligible); n != nil {
-				o.Tracker.SetNode(n.Node)
-			}
 		}),
 	}
 	listed := make(chan struct{})
@@ -78,9 +77,29 @@ func (c *Client) Start(ctx context.Context, o Options) <-chan struct{} {
 			case <-informer.HasSyncedChecker().Done():
 			}
 		}
+		nodesListed()
 		close(listed)
 	}()
 	return listed
+}
+
+// informOfNode also returns what to call after the first list, since an empty one brings no event.
+func (c *Client) informOfNode(from source, o Options) (_ cache.Controller, listed func()) {
+	setMissing := o.NodeMissing
+	if setMissing == nil {
+		setMissing = func(bool) {}
+	}
+	// An event is newer than the list, so it must have the last word.
+	var firstNews sync.Once
+	informer := inform(c, from, nodeFrom, func(_ model.ServiceName, n *node) {
+		firstNews.Do(func() {})
+		setMissing(n == nil)
+		// A deleted Node's last facts go on serving its pods.
+		if o.NodeEligible(n != nil && n.eligible); n != nil {
+			o.Tracker.SetNode(n.Node)
+		}
+	})
+	return informer, func() { firstNews.Do(func() { setMissing(true) }) }
 }
 
 type node struct {
