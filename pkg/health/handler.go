@@ -8,13 +8,16 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 )
 
-// proxyReport is the body of /healthz and /livez.
+// proxyReport is the body of /healthz, /livez and /readyz.
 type proxyReport struct {
 	LastUpdated  time.Time               `json:"lastUpdated"`
 	CurrentTime  time.Time               `json:"currentTime"`
 	NodeEligible *bool                   `json:"nodeEligible,omitempty"`
 	Healthy      bool                    `json:"healthy"`
 	Status       map[string]familyReport `json:"status"`
+	// kube-proxy lacks these. They are absent from the answers that it would give too.
+	Ready       *bool `json:"ready,omitempty"`
+	KernelHangs bool  `json:"kernelHangs,omitempty"`
 }
 
 type familyReport struct {
@@ -22,28 +25,35 @@ type familyReport struct {
 	Healthy     bool      `json:"healthy"`
 }
 
-// Handler serves /livez, which fails while the proxy is unhealthy, and
-// /healthz, which also fails while the node is not eligible.
+// Handler serves /livez, which fails while the proxy is unhealthy, /healthz,
+// which also fails while the node is not eligible, and /readyz, which fails
+// unless the proxy is ready.
 func (m *Monitor) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/healthz", func(w http.ResponseWriter, _ *http.Request) {
-		report, eligible := m.report()
-		report.NodeEligible = &eligible
-		metrics.HealthzAnswered(report.send(w, report.Healthy && eligible))
+		report, state := m.report()
+		report.NodeEligible = &state.NodeEligible
+		metrics.HealthzAnswered(report.send(w, state.Healthy && state.NodeEligible))
 	})
 	mux.HandleFunc("/livez", func(w http.ResponseWriter, _ *http.Request) {
 		report, _ := m.report()
 		metrics.LivezAnswered(report.send(w, report.Healthy))
 	})
+	mux.HandleFunc("/readyz", func(w http.ResponseWriter, _ *http.Request) {
+		report, state := m.report()
+		report.Ready = &state.Ready
+		report.send(w, state.Ready)
+	})
 	return mux
 }
 
 // report copies the state, so that no lock is held while a client reads.
-func (m *Monitor) report() (report proxyReport, nodeEligible bool) {
+func (m *Monitor) report() (proxyReport, State) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now := time.Now()
-	report = proxyReport{CurrentTime: now, Healthy: m.healthy(now), Status: map[string]familyReport{}}
+	state := m.state(now)
+	report := proxyReport{CurrentTime: now, Healthy: state.Healthy, KernelHangs: state.KernelHangs, Status: map[string]familyReport{}}
 	for _, family := range m.families {
 		synced := m.lastSynced[family]
 		report.Status[family.String()] = familyReport{LastUpdated: synced, Healthy: m.familyHealthy(family, now)}
@@ -51,7 +61,7 @@ func (m *Monitor) report() (report proxyReport, nodeEligible bool) {
 			report.LastUpdated = synced
 		}
 	}
-	return report, m.nodeEligible
+	return report, state
 }
 
 func (r proxyReport) send(w http.ResponseWriter, ok bool) (code int) {

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/abandoned"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -26,6 +28,7 @@ type Monitor struct {
 	waitingSince [2]time.Time // Zero while no change waits.
 	busySince    time.Time    // Zero while the loop is idle.
 	nodeEligible bool
+	nodeMissing  bool
 }
 
 // NewMonitor returns a monitor of the given families. It starts healthy, with
@@ -63,6 +66,14 @@ func (m *Monitor) SetNodeEligible(eligible bool) {
 	m.nodeEligible = eligible
 }
 
+// SetNodeMissing says whether the cluster lacks a Node of the proxy's name.
+func (m *Monitor) SetNodeMissing(missing bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.nodeMissing = missing
+	metrics.SetNodeMissing(missing)
+}
+
 // Busy marks the start of one step of the sync loop. A step that outlasts both
 // two sync periods and 10 seconds makes the proxy unhealthy.
 func (m *Monitor) Busy() {
@@ -85,6 +96,34 @@ func (m *Monitor) Healthy() bool {
 	return m.healthy(time.Now())
 }
 
+// State is all that the probes judge, at one moment.
+type State struct {
+	Healthy bool
+	// Ready says that the proxy is healthy, has its Node, and has synced every family once.
+	// A Service that fails alone does not fail a sync, so it cannot hold up a rollout.
+	Ready                     bool
+	NodeEligible, NodeMissing bool
+	// KernelHangs says that so many calls hang that no more are made. The proxy is then unhealthy.
+	KernelHangs bool
+}
+
+// State returns the present state.
+func (m *Monitor) State() State {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.state(time.Now())
+}
+
+// state needs m.mu held.
+func (m *Monitor) state(now time.Time) State {
+	healthy := m.healthy(now)
+	unsynced := slices.ContainsFunc(m.families, func(family model.Family) bool { return m.lastSynced[family].IsZero() })
+	return State{
+		Healthy: healthy, Ready: healthy && !unsynced && !m.nodeMissing,
+		NodeEligible: m.nodeEligible, NodeMissing: m.nodeMissing, KernelHangs: abandoned.AnyAtLimit(),
+	}
+}
+
 // healthy needs m.mu held.
 func (m *Monitor) healthy(now time.Time) bool {
 	for _, family := range m.families {
@@ -95,10 +134,10 @@ func (m *Monitor) healthy(now time.Time) bool {
 	return true
 }
 
-// familyHealthy needs m.mu held. One loop serves both families, so a stuck
-// loop fails both.
+// familyHealthy needs m.mu held. One loop and one kernel serve both families,
+// so a stuck loop or a kernel that hangs fails both.
 func (m *Monitor) familyHealthy(family model.Family, now time.Time) bool {
-	stuck := !m.busySince.IsZero() && now.Sub(m.busySince) > m.stuckAfter
+	stuck := abandoned.AnyAtLimit() || !m.busySince.IsZero() && now.Sub(m.busySince) > m.stuckAfter
 	waiting := m.waitingSince[family]
 	return !stuck && (waiting.IsZero() || now.Sub(waiting) < m.staleAfter)
 }

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/abandoned"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
@@ -84,6 +85,7 @@ func TestProbeAnswers(t *testing.T) {
 		{"node is leaving", "/healthz", false, false, 503, old + `,"nodeEligible":false,` + healthy},
 		{"stale", "/healthz", true, true, 503, old + `,"nodeEligible":true,` + unhealthy},
 		{"alive while the node is leaving", "/livez", false, false, 200, fresh + `,` + healthy},
+		{"ready while the node is leaving", "/readyz", false, false, 200, fresh + `,` + strings.TrimSuffix(healthy, "}") + `,"ready":true}`},
 		{"not alive", "/livez", true, true, 503, old + `,` + unhealthy},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
@@ -128,4 +130,51 @@ func TestProbesAreCounted(t *testing.T) {
 			t.Errorf("%s left %s at%s", path, series, after)
 		}
 	}
+}
+
+func TestReadiness(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := NewMonitor(30*time.Second, bothFamilies)
+		for _, step := range []struct {
+			name            string
+			do              func()
+			readyz, healthz int
+		}{
+			{"the Node is seen", func() { m.SetNodeEligible(true) }, 503, 200},
+			{"one family has synced", func() { m.Synced(model.IPv4) }, 503, 200},
+			{"both have", func() { m.Synced(model.IPv6) }, 200, 200},
+			{"a change has waited too long", func() { m.Queued(model.IPv4); time.Sleep(time.Minute) }, 503, 503},
+			{"it is written", func() { m.Synced(model.IPv4) }, 200, 200},
+			{"the Node is leaving", func() { m.SetNodeEligible(false) }, 200, 503},
+			{"it has gone", func() { m.SetNodeMissing(true) }, 503, 503},
+		} {
+			step.do()
+			if readyz, healthz := get(m.Handler(), "/readyz").Code, get(m.Handler(), "/healthz").Code; readyz != step.readyz || healthz != step.healthz {
+				t.Errorf("%s: /readyz is %d and /healthz %d, want %d and %d", step.name, readyz, healthz, step.readyz, step.healthz)
+			}
+		}
+	})
+}
+
+func TestCallsThatHangFailLivezUntilOneEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		handler := NewMonitor(time.Hour, bothFamilies).Handler()
+		wantLivez := func(code int) {
+			t.Helper()
+			synctest.Wait()
+			if w := get(handler, "/livez"); w.Code != code || strings.Contains(w.Body.String(), `"kernelHangs":true`) != (code == 503) {
+				t.Errorf("got %d %s, want %d", w.Code, w.Body, code)
+			}
+		}
+		var calls abandoned.Calls
+		end := make(chan struct{})
+		defer close(end)
+		for range abandoned.Limit {
+			wantLivez(200)
+			calls.Add(func() { <-end })
+		}
+		wantLivez(503)
+		end <- struct{}{}
+		wantLivez(200)
+	})
 }
