@@ -90,7 +90,7 @@ func (d *daemon) run(ctx context.Context) error {
 		return err
 	}
 	d.serveViews(ctx, d.newInspector(work, client))
-	if err := vip.Watch(ctx, work); err != nil {
+	if err := untilWhole(ctx, func() error { return vip.Watch(ctx, work) }); err != nil {
 		return err
 	}
 	if err := d.awaitCluster(ctx, listed); err != nil {
@@ -117,7 +117,8 @@ func (d *daemon) track(ctx context.Context, client *watch.Client, kernels []data
 		d.loop.Changed()
 	})
 	return client.Start(ctx, watch.Options{
-		NodeName: d.cfg.NodeName, Resync: d.cfg.API.Resync, Tracker: d.tracker, NodeEligible: d.monitor.SetNodeEligible,
+		NodeName: d.cfg.NodeName, Resync: d.cfg.API.Resync, Tracker: d.tracker,
+		NodeEligible: d.monitor.SetNodeEligible, NodeMissing: d.monitor.SetNodeMissing,
 		Changed: func() { metrics.SetPending(d.tracker.Pending()) },
 	})
 }

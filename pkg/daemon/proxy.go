@@ -19,7 +19,11 @@ import (
 )
 
 func (d *daemon) newProxy(ctx context.Context, kernels []dataplane.Kernel, recorder *events.Recorder) (*proxy.Proxy, error) {
-	host, err := kubeProxyHost(d.cfg)
+	var host kubeproxy.Host
+	err := untilWhole(ctx, func() (err error) {
+		host, err = kubeProxyHost(d.cfg)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +48,11 @@ func (d *daemon) newProxy(ctx context.Context, kernels []dataplane.Kernel, recor
 			// The sync will report it too, and can still keep endpoints current.
 			klog.ErrorS(err, "Could not look for kube-proxy's chains", "family", kernel.Family)
 		}
-		inheritance, err := kubeproxy.Inheritance(kernel, host, chains, func() { go removeKubeProxy(ctx, kernel.Family, kernel.Rules) })
+		var inheritance *dataplane.Inheritance
+		err = untilWhole(ctx, func() (err error) {
+			inheritance, err = kubeproxy.Inheritance(kernel, host, chains, func() { go removeKubeProxy(ctx, kernel.Family, kernel.Rules) })
+			return err
+		})
 		if err != nil {
 			return nil, fmt.Errorf("looking for kube-proxy's rules: %w", err)
 		}

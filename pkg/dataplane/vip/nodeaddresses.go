@@ -37,6 +37,7 @@ func newHostAddresses() *hostAddresses {
 // NodeAddresses returns, in order, the addresses that can serve NodePorts.
 func NodeAddresses() ([]netip.Addr, error) {
 	host := newHostAddresses()
+	defer host.conn.Reset()
 	err := host.list()
 	return host.sorted(), err
 }

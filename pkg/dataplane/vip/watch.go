@@ -38,6 +38,7 @@ type watcher struct {
 func Watch(ctx context.Context, observer Observer) error {
 	w := &watcher{hostAddresses: newHostAddresses(), observer: observer}
 	if err := w.subscribe(); err != nil {
+		w.conn.Reset()
 		return fmt.Errorf("watching the node's addresses: %w", err)
 	}
 	go func() {
