@@ -35,7 +35,8 @@ type node struct {
 	slice     discoveryv1.EndpointSlice
 }
 
-func newNode(t *testing.T) *node {
+// newNode lets each function damage the kernel before the first sync.
+func newNode(t *testing.T, damage ...func(*fake.Kernel)) *node {
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	n := &node{kernel: fake.New(), socket: filepath.Join(must(os.MkdirTemp("", "")), "socket")}
 	t.Cleanup(func() { _ = os.RemoveAll(filepath.Dir(n.socket)) })
@@ -46,6 +47,10 @@ func newNode(t *testing.T) *node {
 	must(0, errors.Join(yaml.Unmarshal(documents[1], &n.service), yaml.Unmarshal(documents[2], &n.slice)))
 	n.slice.Ports[0].Name = new("")
 	n.NodeAddresses([]netip.Addr{netip.MustParseAddr("192.168.0.11")})
+	n.Monitor.SetNodeEligible(true)
+	for _, do := range damage {
+		do(n.kernel)
+	}
 	n.apply()
 	n.inspector = n.Inspector()
 	t.Cleanup(must(n.inspector.Serve(n.socket)))
@@ -68,7 +73,7 @@ func TestStatus(t *testing.T) {
 	if mode := must(os.Stat(n.socket)).Mode().Perm(); mode != 0o600 {
 		t.Errorf("the socket has mode %v", mode)
 	}
-	n.ask(t, "status").want(t, 0, `^Current: +yes`, `^Services: +1$`, `^IPv4 +iptables-fake +\S+ ago +2 +0 +<none>`)
+	n.ask(t, "status").want(t, 0, `^Node: +node-1$`, `^Ready: +yes`, `^Current: +yes`, `^Services: +1$`, `^IPv4 +iptables-fake +\S+ ago +2 +0 +<none>`)
 	wantSameAsYAML(t, "", "status --inspect-socket="+n.socket)
 
 	n.kernel.Fault = func(call string) fake.Fault { return map[string]fake.Fault{"ipvs add real": fake.Refused}[call] }
@@ -82,6 +87,33 @@ func TestStatus(t *testing.T) {
 	n.inspector.Daemon.Listed = func() bool { return false }
 	n.ask(t, "status").want(t, 1, `^Current: +no`, `^API server: +connection refused`)
 	n.ask(t, "diff").want(t, 2, `has not yet listed the cluster`)
+}
+
+func TestStatusSaysWhatIsWrongWithTheNode(t *testing.T) {
+	n := newNode(t)
+	n.Monitor.SetNodeEligible(false)
+	n.ask(t, "status").want(t, 0, `^Node: +node-1, which is being deleted`, `^Ready: +yes`)
+	n.Monitor.SetNodeMissing(true)
+	n.ask(t, "status").want(t, 1, `^Node: +the cluster has no Node "node-1": set --hostname-override`, `^Ready: +no: the Node is missing`)
+	n.ask(t, "status -o json").want(t, 1, `"nodeMissing": true`, `"current": false`)
+}
+
+func refuse(refused string) func(*fake.Kernel) {
+	return func(k *fake.Kernel) {
+		k.Fault = func(call string) fake.Fault { return map[string]fake.Fault{refused: fake.Refused}[call] }
+	}
+}
+
+func TestReadinessWaitsForTheRulesButNotForAFailingService(t *testing.T) {
+	n := newNode(t, refuse("iptables restore"))
+	n.ask(t, "status").want(t, 1, `^Healthy: +yes`, `^Ready: +no: the first sync has not finished`)
+	n.kernel.Fault = nil
+	n.Sync(true)
+	n.ask(t, "status").want(t, 0, `^Ready: +yes`)
+
+	for _, call := range []string{"ipvs create", "ipvs add real", "ipset add", "address add"} {
+		newNode(t, refuse(call)).ask(t, "status").want(t, 0, `^Ready: +yes`, `^shop/web +ProgrammingFailed`)
+	}
 }
 
 func TestServices(t *testing.T) {

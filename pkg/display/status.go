@@ -21,10 +21,11 @@ func (p *Printer) Status(s inspect.Status, now time.Time) error {
 			api = cell{text: "waiting for the first lists, or for the Node's podCIDR", colour: yellow}
 		}
 		page.fields(
-			plain("Node:", s.Node),
+			row{{text: "Node:"}, nodeCell(s)},
 			plain("Version:", fmt.Sprintf("%s, started %s ago", s.Version, duration.HumanDuration(now.Sub(s.Started)))),
-			row{{text: "Healthy:"}, yesOrNo(s.Healthy, "the sync loop is stuck, or changes have waited too long")},
-			row{{text: "Current:"}, yesOrNo(s.Current, "see below")},
+			row{{text: "Healthy:"}, yesOrNo(s.Healthy, whyUnhealthy(s))},
+			row{{text: "Ready:"}, yesOrNo(s.Ready, whyUnready(s))},
+			row{{text: "Current:"}, yesOrNo(s.Current, whyNotCurrent(s))},
 			row{{text: "API server:"}, api},
 			plain("Services:", strconv.Itoa(s.Services)),
 			plain("Pending:", fmt.Sprintf("%d changes to Services, %d to endpoints", s.Pending.Services, s.Pending.Endpoints)),
@@ -41,6 +42,42 @@ func (p *Printer) Status(s inspect.Status, now time.Time) error {
 		page.table("", heading("FAMILY IPTABLES LAST-SYNC VIRTUAL-SERVERS DRAINING ERROR"), families)
 		page.problems(s.Problems)
 	})
+}
+
+const nodeIsMissing = "the Node is missing"
+
+func nodeCell(s inspect.Status) cell {
+	switch {
+	case s.NodeMissing:
+		return cell{text: fmt.Sprintf(`the cluster has no Node %q: set --hostname-override to this machine's name in "kubectl get nodes"`, s.Node), colour: red}
+	case s.Listed && !s.NodeEligible:
+		return cell{text: s.Node + ", which is being deleted or scaled down, so /healthz turns load balancers away", colour: yellow}
+	}
+	return cell{text: s.Node}
+}
+
+func whyUnhealthy(s inspect.Status) string {
+	if s.KernelHangs {
+		return `calls into the kernel do not return: look for hung tasks in "dmesg"`
+	}
+	return "the sync loop is stuck, or changes have waited too long"
+}
+
+func whyUnready(s inspect.Status) string {
+	switch {
+	case s.NodeMissing:
+		return nodeIsMissing
+	case !s.Healthy:
+		return "it is not healthy"
+	}
+	return "the first sync has not finished"
+}
+
+func whyNotCurrent(s inspect.Status) string {
+	if s.NodeMissing {
+		return nodeIsMissing
+	}
+	return "see below"
 }
 
 func yesOrNo(yes bool, otherwise string) cell {

@@ -20,7 +20,15 @@ type Status struct {
 	Arguments []string `json:"arguments"`
 	// Healthy is the answer of /livez.
 	Healthy bool `json:"healthy"`
-	// Current says that the daemon follows the API server, and every family is in sync.
+	// KernelHangs says that it is unhealthy because calls into the kernel do not return.
+	KernelHangs bool `json:"kernelHangs,omitempty"`
+	// Ready is the answer of /readyz.
+	Ready bool `json:"ready"`
+	// NodeEligible is what /healthz needs besides Healthy.
+	NodeEligible bool `json:"nodeEligible"`
+	// NodeMissing says that the cluster has no Node of this name.
+	NodeMissing bool `json:"nodeMissing,omitempty"`
+	// Current says that the daemon follows the API server, has its Node, and every family is in sync.
 	Current bool `json:"current"`
 	// Listed says that the first lists of the cluster are whole.
 	Listed   bool     `json:"listed"`

@@ -12,13 +12,16 @@ import (
 // Status reads only memory, so it answers even when the kernel does not.
 func (in *Inspector) Status() Status {
 	d := in.Daemon
+	probes := d.Proxy.Monitor.State()
 	s := Status{
 		Node: in.Settings.NodeName, Version: version.String(), Started: d.Started, Arguments: d.Arguments,
-		Healthy: d.Proxy.Monitor.Healthy(), Listed: d.Listed(), APIError: textOf(d.Trouble()),
+		Healthy: probes.Healthy, KernelHangs: probes.KernelHangs, Ready: probes.Ready,
+		NodeEligible: probes.NodeEligible, NodeMissing: probes.NodeMissing,
+		Listed: d.Listed(), APIError: textOf(d.Trouble()),
 		Services: len(in.Tracker.Services()), Problems: []Problem{},
 	}
 	s.Pending.Services, s.Pending.Endpoints = in.Tracker.Pending()
-	s.Current = s.Healthy && s.Listed && s.APIError == ""
+	s.Current = s.Healthy && s.Listed && s.APIError == "" && !s.NodeMissing
 	for _, f := range d.Proxy.Status() {
 		s.Current = s.Current && f.InSync && !f.LastSync.IsZero()
 		s.Families = append(s.Families, Family{
