@@ -1,8 +1,25 @@
 # Prometheus alert rules. The kubeproxy_ series also come from kube-proxy, so
-# the first three work during a migration too. The last two need --service-metrics.
+# the first five work during a migration too. The last two need --service-metrics.
 groups:
   - name: ipvs-proxy
     rules:
+      # A proxy that has never answered is known only by its job's name. Adjust that if yours differs.
+      - alert: IPVSProxyDown
+        expr: >-
+          up{job =~ ".*(ipvs|kube)-proxy.*"} == 0
+          or (up == 0 and on (job, instance) last_over_time(ipvsproxy_virtual_servers[1d]))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: 'The proxy on {{ $labels.instance }} cannot be scraped, so its node may be missing changes. Read the log of its pod.'
+      - alert: IPVSProxyNeverSynced
+        expr: >-
+          kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds
+          unless kubeproxy_sync_proxy_rules_last_timestamp_seconds
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} has not finished its first {{ $labels.ip_family }} sync. Run "ipvs-proxy status" in its pod.'
       - alert: IPVSProxyNotSyncing
         expr: >-
           kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds
@@ -25,6 +42,24 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: 'iptables keeps failing on {{ $labels.instance }}. Run "ipvs-proxy doctor" in its pod.'
+      # The proxy has waited before it calls the server silent, so this does not wait again.
+      - alert: IPVSProxyAPIServerSilent
+        expr: ipvsproxy_failing_watches{cause="silence"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} gets no answer from the API server, and serves the endpoints that it last knew.'
+      - alert: IPVSProxyCannotWatch
+        expr: sum without (cause) (ipvsproxy_failing_watches) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} does not follow the API server. "ipvs-proxy status" in its pod says why.'
+      - alert: IPVSProxyNodeMissing
+        expr: ipvsproxy_node_missing > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: 'The cluster has no Node of the name that {{ $labels.instance }} uses. Check --hostname-override.'
       - alert: IPVSProxyServicesFailing
         expr: ipvsproxy_failing_services > 0
         for: 10m

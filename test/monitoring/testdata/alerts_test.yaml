@@ -41,3 +41,40 @@ tests:
           - {labels: '{alertname="IPVSProxyKeepsRepairing",instance="sick"}', value: 1}
           - {labels: '{alertname="IPVSProxyServiceMetricsIncomplete",instance="sick"}', value: 1}
           - {labels: '{alertname="IPVSProxyServiceImbalanced",service_name="sick"}', value: 1}
+
+  - name: a proxy that is down, has never synced or lacks its Node
+    interval: 1m
+    input_series:
+      - {series: 'up{job="ipvs-proxy",instance="never-up"}', values: 0x20}
+      - {series: 'up{job="pods",instance="died"}', values: 1x2 0x17}
+      - {series: 'ipvsproxy_virtual_servers{job="pods",instance="died"}', values: 7x2 stale}
+      - {series: 'up{job="pods",instance="another-program"}', values: 0x20}
+      - {series: 'up{job="ipvs-proxy",instance="restarting"}', values: 1x17 0x2}
+      - {series: 'kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds{instance="half-synced",ip_family="IPv4"}', values: 0x20}
+      - {series: 'kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds{instance="half-synced",ip_family="IPv6"}', values: 0x20}
+      - {series: 'kubeproxy_sync_proxy_rules_last_timestamp_seconds{instance="half-synced",ip_family="IPv4"}', values: 0+60x20}
+      - {series: 'kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds{instance="starting",ip_family="IPv4"}', values: _x18 1080x2}
+      - {series: 'ipvsproxy_node_missing{instance="misnamed"}', values: 1x20}
+      - {series: 'ipvsproxy_node_missing{instance="joining"}', values: 0x17 1x2}
+    promql_expr_test:
+      - expr: count by (alertname, instance, ip_family) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="IPVSProxyDown",instance="never-up"}', value: 1}
+          - {labels: '{alertname="IPVSProxyDown",instance="died"}', value: 1}
+          - {labels: '{alertname="IPVSProxyNeverSynced",instance="half-synced",ip_family="IPv6"}', value: 1}
+          - {labels: '{alertname="IPVSProxyNodeMissing",instance="misnamed"}', value: 1}
+
+  - name: silence fires at once, and another failure only if it lasts
+    interval: 1m
+    input_series:
+      - {series: 'ipvsproxy_failing_watches{instance="cut-off",cause="silence"}', values: 0x9 3}
+      - {series: 'ipvsproxy_failing_watches{instance="forbidden",cause="silence"}', values: 0x10}
+      - {series: 'ipvsproxy_failing_watches{instance="forbidden",cause="error"}', values: 1x10}
+      - {series: 'ipvsproxy_failing_watches{instance="server-restarts",cause="error"}', values: 0x8 3x1}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="IPVSProxyAPIServerSilent",instance="cut-off"}', value: 1}
+          - {labels: '{alertname="IPVSProxyCannotWatch",instance="forbidden"}', value: 1}
