@@ -46,10 +46,10 @@ spec:
             readOnlyRootFilesystem: true
           resources:
             requests: {cpu: 50m, memory: 64Mi}
-          # /healthz fails until the API server has named this Node, which
+          # /readyz fails until the proxy has its Node and has synced once, which
           # halts a bad rollout. /livez does not depend on the API server.
           readinessProbe:
-            httpGet: {path: /healthz, port: 10256}
+            httpGet: {path: /readyz, port: 10256}
             periodSeconds: 5
             timeoutSeconds: 5
           livenessProbe:

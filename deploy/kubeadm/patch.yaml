@@ -1,5 +1,6 @@
 # Makes kubeadm's DaemonSet run ipvs-proxy. Only the image is needed; the
 # probes make the rollout stop at the first node where it does not start.
+# kube-proxy has no /readyz, so go back with swap-back.yaml or rollback.yaml.
 #
 #   sed "s|localhost/ipvs-proxy:dev|$IMAGE|" deploy/kubeadm/patch.yaml |
 #     kubectl -n kube-system patch daemonset kube-proxy --patch-file /dev/stdin
@@ -9,10 +10,10 @@ spec:
       containers:
         - name: kube-proxy
           image: localhost/ipvs-proxy:dev
-          # /healthz fails until the API server has named this Node, which
+          # /readyz fails until the proxy has its Node and has synced once, which
           # halts a bad rollout. /livez does not depend on the API server.
           readinessProbe:
-            httpGet: {path: /healthz, port: 10256}
+            httpGet: {path: /readyz, port: 10256}
             periodSeconds: 5
             timeoutSeconds: 5
           livenessProbe:

@@ -18,3 +18,6 @@ spec:
       containers:
         - name: kube-proxy
           image: KUBE_PROXY_IMAGE
+          # kube-proxy lacks the /readyz that patch.yaml asks for.
+          readinessProbe:
+            httpGet: {path: /healthz, port: 10256}

@@ -109,12 +109,15 @@ func (s *site) imageSwap(t *testing.T) {
 		awaitRollout(t, "kube-proxy", peerImage)
 		s.expectServing(t)
 	})
+	// Each way back must give kube-proxy a readiness probe that it can answer.
+	s.swapWithProbes(t)
 	s.withoutLoss(t, func() {
-		s.shell(t, `sed "s|localhost/ipvs-proxy:dev|$IMAGE|" deploy/kubeadm/patch.yaml |
+		s.shell(t, `sed "s|KUBE_PROXY_IMAGE|$KUBE_PROXY_IMAGE|" deploy/kubeadm/swap-back.yaml |
 			kubectl -n kube-system patch daemonset kube-proxy --patch-file /dev/stdin`)
-		awaitRollout(t, "kube-proxy", ourImage)
-		s.expectTakenOver(t)
+		awaitRollout(t, "kube-proxy", peerImage)
+		s.expectServing(t)
 	})
+	s.swapWithProbes(t)
 
 	s.shell(t, `sed "s|localhost/ipvs-proxy:dev|$IMAGE|; s|KUBE_PROXY_IMAGE|$KUBE_PROXY_IMAGE|" deploy/kubeadm/rollback.yaml |
 		kubectl -n kube-system patch daemonset kube-proxy --patch-file /dev/stdin`)
@@ -123,6 +126,15 @@ func (s *site) imageSwap(t *testing.T) {
 	s.shell(t, `kubectl -n kube-system patch daemonset kube-proxy --patch '{"spec":{"template":{"spec":{"initContainers":null}}}}'`)
 	awaitRollout(t, "kube-proxy", peerImage)
 	s.expectServing(t)
+}
+
+func (s *site) swapWithProbes(t *testing.T) {
+	s.withoutLoss(t, func() {
+		s.shell(t, `sed "s|localhost/ipvs-proxy:dev|$IMAGE|" deploy/kubeadm/patch.yaml |
+			kubectl -n kube-system patch daemonset kube-proxy --patch-file /dev/stdin`)
+		awaitRollout(t, "kube-proxy", ourImage)
+		s.expectTakenOver(t)
+	})
 }
 
 // canary starts from kubeadm's default, an empty mode, in which kube-proxy uses iptables.

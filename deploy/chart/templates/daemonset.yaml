@@ -75,10 +75,10 @@ spec:
               add: [NET_ADMIN, NET_RAW]
             {{- end }}
           resources: {{ toJson .Values.resources }}
-          # /healthz fails until the API server has named this Node, which
+          # /readyz fails until the proxy has its Node and has synced once, which
           # halts a bad rollout. /livez does not depend on the API server.
           readinessProbe:
-            httpGet: {path: /healthz, {{ include "ipvs-proxy.probeTarget" . }} }
+            httpGet: {path: /readyz, {{ include "ipvs-proxy.probeTarget" . }} }
             periodSeconds: 5
             timeoutSeconds: 5
           livenessProbe:
