@@ -15,7 +15,7 @@ type proxyReport struct {
 	NodeEligible *bool                   `json:"nodeEligible,omitempty"`
 	Healthy      bool                    `json:"healthy"`
 	Status       map[string]familyReport `json:"status"`
-	// kube-proxy lacks these. They are absent from the answers that it would give too.
+	// These are left out where they do not apply, so that the usual answers stay kube-proxy's.
 	Ready       *bool `json:"ready,omitempty"`
 	KernelHangs bool  `json:"kernelHangs,omitempty"`
 }

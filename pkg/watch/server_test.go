@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -67,7 +68,7 @@ func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // serve speaks HTTP/2 over TLS, as the real server does.
 func (s *apiServer) serve(t *testing.T, listener net.Listener) {
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: s}, EnableHTTP2: true, TLS: &tls.Config{}}
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: s, ErrorLog: log.New(io.Discard, "", 0)}, EnableHTTP2: true, TLS: &tls.Config{}}
 	server.StartTLS()
 	t.Cleanup(server.Close)
 }
