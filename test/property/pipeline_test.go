@@ -283,11 +283,14 @@ func (w *world) sets(t *rapid.T) []string {
 	return slices.Sorted(maps.Keys(headers))
 }
 
+// longestDrainCheck is the most that passes between two checks of a real server that has long been draining.
+const longestDrainCheck = 2 * time.Minute
+
 // settle lets the process finish without the deep audit, which must then find nothing to do.
 func (w *world) settle(t *rapid.T) {
 	w.setConnections(0)
 	w.process.Sync(true)
-	w.process.Pass(time.Minute)
+	w.process.Pass(longestDrainCheck)
 	w.process.Check()
 	cold := newKernel(t)
 	// Which spare port a view gets depends on history, so the cold start is told.

@@ -159,6 +159,26 @@ func TestDrainingEndsWithTheConnectionsOrSoonAfterThePod(t *testing.T) {
 	}
 }
 
+func TestADrainOfAnyAgeEndsWithinTheLongestCheck(t *testing.T) {
+	for checks := range 8 {
+		kernel := fake.New()
+		p := kernel.Start(settings)
+		p.SetService(service("web", "10.96.0.1"))
+		p.SetSlice(slice("web", "10.0.0.1", "10.0.0.2"))
+		p.Sync(false)
+		kernel.SetConnections(tcp("10.96.0.1"), tcp("10.0.0.2").AddrPort(), 1)
+		p.SetSlice(slice("web", "10.0.0.1"))
+		p.Sync(false)
+		for range checks {
+			p.Pass(p.AdvanceDue().Sub(p.Clock))
+		}
+		wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1 10.0.0.2=0")
+		kernel.SetConnections(tcp("10.96.0.1"), tcp("10.0.0.2").AddrPort(), 0)
+		p.Pass(longestDrainCheck)
+		wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1")
+	}
+}
+
 func TestNewConnectionsAreHeldBackWhileTheSchedulerChanges(t *testing.T) {
 	kernel, updates := fake.New(), 0
 	dropped := func() bool { return kernel.Contains("IPVS-PROXY-4-DROPPED", ipset.Entry{Frontend: tcp("10.96.0.1")}) }
