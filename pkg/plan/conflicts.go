@@ -1,53 +1,38 @@
 package plan
 
 import (
-	"cmp"
 	"net/netip"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
-// Claims finds the Services that name an address or a NodePort.
+// Claims is all that a plan knows of other Services.
 type Claims interface {
-	OnAddress(netip.Addr) []*tracker.Service
-	OnNodePort(uint16, model.Protocol) []*tracker.Service
-}
-
-// older falls back to the name, so that every node comes to the same answer.
-func older(a, b *tracker.Service) bool {
-	return cmp.Or(cmp.Compare(a.Created, b.Created), a.Name.Compare(b.Name)) < 0
+	// Oldest returns the oldest Service that asks for a frontend in a role, or nil.
+	Oldest(model.Frontend, tracker.Role) *tracker.Service
 }
 
 // clusterIPOwner returns the Service whose ClusterIP this is, or nil. Two have
 // it only while the deletion of one is on its way to us.
 func (p *planner) clusterIPOwner(addr netip.Addr) *tracker.Service {
-	var owner *tracker.Service
-	for _, s := range p.claims.OnAddress(addr) {
-		if s.ClusterIPs[p.family] == addr && (owner == nil || older(s, owner)) {
-			owner = s
-		}
-	}
-	return owner
+	return p.claims.Oldest(model.Frontend{Addr: addr}, tracker.AsClusterIP)
 }
 
 // olderClaimant returns the oldest Service that wants an external frontend or a NodePort, unless that is ours.
 func (p *planner) olderClaimant(f model.Frontend) *tracker.Service {
 	winner := p.service
-	consider := func(s *tracker.Service) {
-		if s.ClusterIPs[p.family].IsValid() && older(s, winner) {
+	consider := func(role tracker.Role) {
+		if s := p.claims.Oldest(f, role); s != nil && s.CompareAge(winner) < 0 {
 			winner = s
 		}
 	}
-	for _, s := range p.claims.OnAddress(f.Addr) {
-		if s.External != nil && s.HasPort(f.Port, f.Protocol) && (!p.settings.IgnoreExternalIPs || inSorted(s.External.LoadBalancerIPs, f.Addr)) {
-			consider(s)
-		}
+	consider(tracker.AsLoadBalancerIP)
+	if !p.settings.IgnoreExternalIPs {
+		consider(tracker.AsExternalIP)
 	}
 	if inSorted(p.nodePortAddresses, f.Addr) {
-		for _, s := range p.claims.OnNodePort(f.Port, f.Protocol) {
-			consider(s)
-		}
+		consider(tracker.AsNodePort)
 	}
 	if winner.Name == p.service.Name {
 		return nil

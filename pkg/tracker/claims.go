@@ -2,129 +2,86 @@ package tracker
 
 import (
 	"iter"
-	"net/netip"
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// Claims finds the Services that name an address or a NodePort. Who gets it is for plan to say.
+// Claims finds the oldest Service that asks for a frontend in each role. Which role wins is for plan to say.
 type Claims struct {
-	// An address is in one of these. Most have one claimant, and need no list.
-	alone     map[netip.Addr]*Service
-	shared    map[netip.Addr][]*Service
-	nodePorts map[nodePort][]*Service
+	// Most claims have one claimant, which is kept apart so that it needs no list.
+	oldest map[claim]*Service
+	// younger has the other claimants, in order of age.
+	younger map[claim][]*Service
 }
 
-type nodePort struct {
-	number   uint16
-	protocol model.Protocol
+func newClaims() Claims {
+	return Claims{oldest: map[claim]*Service{}, younger: map[claim][]*Service{}}
 }
 
-// OnAddress returns the Services that have addr as a ClusterIP or an external address.
-func (c *Claims) OnAddress(addr netip.Addr) []*Service {
-	if s := c.alone[addr]; s != nil {
-		return []*Service{s}
+// Oldest returns the oldest Service that asks for a frontend in a role, or nil.
+func (c *Claims) Oldest(f model.Frontend, role Role) *Service {
+	key := claimOn(f, role)
+	oldest := c.oldest[key]
+	if !key.isExternal() {
+		return oldest
 	}
-	return c.shared[addr]
-}
-
-// OnNodePort returns the Services that have this NodePort.
-func (c *Claims) OnNodePort(number uint16, protocol model.Protocol) []*Service {
-	return c.nodePorts[nodePort{number, protocol}]
-}
-
-func (c *Claims) add(s *Service) {
-	for addr := range s.addresses() {
-		if others := c.OnAddress(addr); len(others) == 0 {
-			c.alone[addr] = s
-		} else {
-			delete(c.alone, addr)
-			c.shared[addr] = append(others, s)
+	for wide := range c.claimants(claim{addr: f.Addr, role: role}) {
+		if oldest != nil && oldest.CompareAge(wide) < 0 {
+			break
+		}
+		if wide.HasPort(f.Port, f.Protocol) {
+			return wide
 		}
 	}
-	for port := range s.nodePorts() {
-		c.nodePorts[port] = append(c.nodePorts[port], s)
-	}
+	return oldest
 }
 
-func (c *Claims) remove(s *Service) {
-	for addr := range s.addresses() {
-		if c.alone[addr] == s {
-			delete(c.alone, addr)
+// claimants yields the oldest first.
+func (c *Claims) claimants(key claim) iter.Seq[*Service] {
+	return func(yield func(*Service) bool) {
+		if oldest := c.oldest[key]; oldest == nil || !yield(oldest) {
+			return
 		}
-		withdraw(c.shared, addr, s)
-	}
-	for port := range s.nodePorts() {
-		withdraw(c.nodePorts, port, s)
-	}
-}
-
-func withdraw[Key comparable](claims map[Key][]*Service, key Key, s *Service) {
-	claims[key] = slices.DeleteFunc(claims[key], func(other *Service) bool { return other == s })
-	if len(claims[key]) == 0 {
-		delete(claims, key)
-	}
-}
-
-// rivals returns the Services whose plans may depend on s. A NodePort and an
-// external address meet only on an address of the node.
-func (c *Claims) rivals(s *Service, nodeAddresses []netip.Addr) []*Service {
-	var rivals []*Service
-	compared := map[*Service]bool{}
-	for addr := range s.addresses() {
-		for _, other := range c.OnAddress(addr) {
-			if s.ClusterIPs[model.FamilyOf(addr)] == addr ||
-				!compared[other] && slices.ContainsFunc(s.Ports, func(p Port) bool { return other.HasPort(p.Port, p.Protocol) }) {
-				rivals = append(rivals, other)
-			}
-			compared[other] = true
-		}
-		if slices.Contains(nodeAddresses, addr) {
-			for _, port := range s.Ports {
-				rivals = append(rivals, c.OnNodePort(port.Port, port.Protocol)...)
-			}
-		}
-	}
-	for port := range s.nodePorts() {
-		rivals = append(rivals, c.nodePorts[port]...)
-		for _, addr := range nodeAddresses {
-			for _, other := range c.OnAddress(addr) {
-				if other.HasPort(port.number, port.protocol) {
-					rivals = append(rivals, other)
-				}
-			}
-		}
-	}
-	// A ClusterIP that is one of the node's addresses keeps every NodePort off it.
-	if slices.ContainsFunc(s.ClusterIPs[:], func(addr netip.Addr) bool { return slices.Contains(nodeAddresses, addr) }) {
-		for _, others := range c.nodePorts {
-			rivals = append(rivals, others...)
-		}
-	}
-	return rivals
-}
-
-func (s *Service) addresses() iter.Seq[netip.Addr] {
-	addrs := s.ClusterIPs[:]
-	if s.External != nil {
-		addrs = slices.Concat(addrs, s.External.IPs, s.External.LoadBalancerIPs)
-	}
-	return func(yield func(netip.Addr) bool) {
-		for _, addr := range addrs {
-			if addr.IsValid() && !yield(addr) {
+		for _, s := range c.younger[key] {
+			if !yield(s) {
 				return
 			}
 		}
 	}
 }
 
-func (s *Service) nodePorts() iter.Seq[nodePort] {
-	return func(yield func(nodePort) bool) {
-		for _, port := range s.Ports {
-			if port.NodePort != 0 && !yield(nodePort{port.NodePort, port.Protocol}) {
-				return
-			}
+// add does nothing if the Service has the claim already.
+func (c *Claims) add(key claim, s *Service) {
+	oldest := c.oldest[key]
+	if oldest == nil || s.CompareAge(oldest) <= 0 {
+		c.oldest[key] = s
+		if oldest == nil || oldest == s {
+			return
 		}
+		s = oldest
+	}
+	if at, found := slices.BinarySearchFunc(c.younger[key], s, (*Service).CompareAge); !found {
+		c.younger[key] = slices.Insert(c.younger[key], at, s)
+	}
+}
+
+// remove does nothing if the Service lacks the claim.
+func (c *Claims) remove(key claim, s *Service) {
+	younger := c.younger[key]
+	if c.oldest[key] == s {
+		if len(younger) == 0 {
+			delete(c.oldest, key)
+			return
+		}
+		s = younger[0]
+		c.oldest[key] = s
+	}
+	switch at, found := slices.BinarySearchFunc(younger, s, (*Service).CompareAge); {
+	case !found:
+	case len(younger) == 1:
+		delete(c.younger, key)
+	default:
+		c.younger[key] = slices.Delete(younger, at, at+1)
 	}
 }

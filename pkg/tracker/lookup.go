@@ -44,18 +44,31 @@ func (t *Tracker) Services() []*Service {
 	return services
 }
 
-// OnAddress is Claims.OnAddress.
-func (t *Tracker) OnAddress(addr netip.Addr) []*Service {
+// Oldest is Claims.Oldest.
+func (t *Tracker) Oldest(f model.Frontend, role Role) *Service {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Clone(t.claims.OnAddress(addr))
+	return t.claims.Oldest(f, role)
 }
 
-// OnNodePort is Claims.OnNodePort.
+// OnAddress returns the Services that have addr as a ClusterIP or an external address, the oldest first.
+func (t *Tracker) OnAddress(addr netip.Addr) []*Service {
+	return t.claimants(claim{addr: addr, role: AsClusterIP}, claim{addr: addr, role: asTenant})
+}
+
+// OnNodePort returns the Services that have this NodePort in either family, the oldest first.
 func (t *Tracker) OnNodePort(number uint16, protocol model.Protocol) []*Service {
+	return t.claimants(claim{unspecified[model.IPv4], number, protocol, AsNodePort}, claim{unspecified[model.IPv6], number, protocol, AsNodePort})
+}
+
+func (t *Tracker) claimants(keys ...claim) (services []*Service) {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.Clone(t.claims.OnNodePort(number, protocol))
+	for _, key := range keys {
+		services = slices.AppendSeq(services, t.claims.claimants(key))
+	}
+	t.mu.Unlock()
+	slices.SortFunc(services, (*Service).CompareAge)
+	return slices.Compact(services)
 }
 
 // Node returns what SetNode was last given.

@@ -96,6 +96,14 @@ func ServiceFrom(in *corev1.Service) *Service {
 	return s
 }
 
+// CompareAge puts the older Service first. It falls back to the name, so that every node comes to the same answer.
+func (s *Service) CompareAge(other *Service) int {
+	if s.Created != other.Created {
+		return cmp.Compare(s.Created, other.Created)
+	}
+	return s.Name.Compare(other.Name)
+}
+
 // HasPort reports whether the Service has a port of this number and protocol.
 func (s *Service) HasPort(number uint16, protocol model.Protocol) bool {
 	_, found := slices.BinarySearchFunc(s.Ports, Port{Port: number, Protocol: protocol}, comparePorts)

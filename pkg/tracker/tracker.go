@@ -28,6 +28,8 @@ type Tracker struct {
 	node        Node
 	addresses   []netip.Addr
 	pending     [2]pending
+	// taken is false until a family's first Take. All of its Services are pending until then.
+	taken [2]bool
 }
 
 // entry is a Service and its slices. Either may come first, or stay longer.
@@ -43,6 +45,8 @@ type pending struct {
 	names            []model.ServiceName
 	triggers         []time.Time
 	services, slices int
+	// formerOldest has the claims that were edited, each with its oldest claimant at the last Take.
+	formerOldest map[claim]*Service
 }
 
 // New returns an empty tracker. It calls queued, which must not call back,
@@ -50,7 +54,7 @@ type pending struct {
 func New(families []model.Family, queued func(model.Family)) *Tracker {
 	return &Tracker{
 		families: families, queued: queued, started: time.Now().UnixNano(), entries: map[model.ServiceName]*entry{}, sliceOwners: map[model.ServiceName]*entry{},
-		claims: Claims{alone: map[netip.Addr]*Service{}, shared: map[netip.Addr][]*Service{}, nodePorts: map[nodePort][]*Service{}},
+		claims: newClaims(),
 	}
 }
 
@@ -65,21 +69,13 @@ func (t *Tracker) SetService(name model.ServiceName, service *Service) {
 		return
 	}
 	if previous != nil {
-		t.claims.remove(previous)
-		t.touchRivals(previous)
+		t.editClaims(previous, t.claims.remove)
 		t.touchService(e)
 	}
 	e.service = service
 	if service != nil {
-		t.touchRivals(service)
-		t.claims.add(service)
+		t.editClaims(service, t.claims.add)
 		t.touchService(e)
-	}
-}
-
-func (t *Tracker) touchRivals(s *Service) {
-	for _, rival := range t.claims.rivals(s, t.addresses) {
-		t.touchService(t.entries[rival.Name])
 	}
 }
 
@@ -223,8 +219,9 @@ type Change struct {
 func (t *Tracker) Take(family model.Family, use func(Changes)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.touchRivals(family)
 	taken := t.pending[family]
-	t.pending[family] = pending{}
+	t.pending[family], t.taken[family] = pending{}, true
 	changes := Changes{Node: t.node, Addresses: ofFamily(t.addresses, family), Claims: &t.claims, Triggers: taken.triggers}
 	changes.Services = make([]Change, len(taken.names))
 	for i, name := range taken.names {
