@@ -22,8 +22,8 @@ type Tracker struct {
 
 	mu      sync.Mutex
 	entries map[model.ServiceName]*entry
-	// sliceOwners finds a slice by its own name, since its label can change or go.
-	sliceOwners map[model.ServiceName]*entry
+	// slicePlaces finds a slice by its own name, since its label can change or go.
+	slicePlaces map[model.ServiceName]slicePlace
 	claims      Claims
 	node        Node
 	addresses   []netip.Addr
@@ -37,6 +37,12 @@ type entry struct {
 	service *Service
 	slices  []*Slice
 	changed [2]bool
+}
+
+// slicePlace is where a slice stands among those of its Service.
+type slicePlace struct {
+	owner *entry
+	index int
 }
 
 // pending is what one family has not yet taken.
@@ -53,7 +59,7 @@ type pending struct {
 // whenever a family that had nothing to take has something.
 func New(families []model.Family, queued func(model.Family)) *Tracker {
 	return &Tracker{
-		families: families, queued: queued, started: time.Now().UnixNano(), entries: map[model.ServiceName]*entry{}, sliceOwners: map[model.ServiceName]*entry{},
+		families: families, queued: queued, started: time.Now().UnixNano(), entries: map[model.ServiceName]*entry{}, slicePlaces: map[model.ServiceName]slicePlace{},
 		claims: newClaims(),
 	}
 }
@@ -92,23 +98,32 @@ func (t *Tracker) SetSlice(name model.ServiceName, slice *Slice) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var previouslyTriggered int64
-	if e := t.sliceOwners[name]; e != nil {
-		at := slices.IndexFunc(e.slices, func(s *Slice) bool { return s.name == name.Name })
-		previouslyTriggered = e.slices[at].triggered
-		t.touchSlices(e, e.slices[at].Family)
-		owner := e.slices[at].Service
-		e.slices = slices.Delete(e.slices, at, at+1)
-		delete(t.sliceOwners, name)
-		t.dropIfEmpty(owner, e)
+	if place, found := t.slicePlaces[name]; found {
+		previous := place.owner.slices[place.index]
+		previouslyTriggered = previous.triggered
+		t.touchSlices(place.owner, previous.Family)
+		t.removeSlice(name, place)
+		t.dropIfEmpty(previous.Service, place.owner)
 	}
 	if slice == nil {
 		return
 	}
 	e := t.entry(slice.Service)
-	e.slices, t.sliceOwners[name] = append(e.slices, slice), e
+	t.slicePlaces[name] = slicePlace{e, len(e.slices)}
+	e.slices = append(e.slices, slice)
 	if t.touchSlices(e, slice.Family) && slice.triggered > t.started && slice.triggered != previouslyTriggered {
 		t.pending[slice.Family].triggers = append(t.pending[slice.Family].triggers, time.Unix(0, slice.triggered))
 	}
+}
+
+// removeSlice fills the gap with the Service's last slice, so that no other has to move.
+func (t *Tracker) removeSlice(name model.ServiceName, place slicePlace) {
+	all := place.owner.slices
+	last := len(all) - 1
+	all[place.index] = all[last]
+	t.slicePlaces[model.ServiceName{Namespace: name.Namespace, Name: all[last].name}] = place
+	place.owner.slices = slices.Delete(all, last, last+1)
+	delete(t.slicePlaces, name)
 }
 
 // touchSlices reports whether the slices have a Service to matter to.
@@ -209,7 +224,7 @@ type Change struct {
 	Name model.ServiceName
 	// Service is nil if it no longer exists.
 	Service *Service
-	// Slices are of both families.
+	// Slices are of both families, and in no order.
 	Slices []*Slice
 }
 

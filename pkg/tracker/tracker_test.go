@@ -2,6 +2,8 @@ package tracker
 
 import (
 	"fmt"
+	"maps"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"testing"
@@ -85,5 +87,31 @@ func TestClaimsDoNotMultiplyAddressesByPorts(t *testing.T) {
 	cluster.SetService(wide.Name, nil)
 	if left := len(cluster.claims.oldest) + len(cluster.claims.younger); left > 0 {
 		t.Errorf("%d claims outlived their Service", left)
+	}
+}
+
+func TestSlicesAreReplacedAndRemovedInAnyOrder(t *testing.T) {
+	cluster, want := newTracker(), map[string]*Slice{}
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 1000 {
+		name := numbered(random.IntN(10))
+		if random.IntN(3) == 0 {
+			delete(want, name.Name)
+		} else {
+			want[name.Name] = &Slice{name: name.Name, Service: numbered(random.IntN(2))}
+		}
+		cluster.SetSlice(name, want[name.Name])
+
+		got, count := map[string]*Slice{}, 0
+		for owner := range 2 {
+			_, owned := cluster.Lookup(numbered(owner))
+			for _, slice := range owned {
+				got[slice.name] = slice
+				count++
+			}
+		}
+		if count != len(want) || !maps.Equal(got, want) {
+			t.Fatalf("got the %d slices %v, want %v", count, got, want)
+		}
 	}
 }
