@@ -12,6 +12,8 @@ import (
 type Description struct {
 	Plan
 	Frontends []Frontend
+	// positions has the index of each in Frontends.
+	positions map[model.Frontend]int
 }
 
 // Kind says what a frontend is to its Service.
@@ -53,14 +55,14 @@ type Endpoint struct {
 
 // Describe plans a Service as Service does, and keeps the reasons.
 func (n *Node) Describe(in Input) *Description {
-	d := &Description{}
+	d := &Description{positions: map[model.Frontend]int{}}
 	d.Plan = n.plan(in, d)
 	return d
 }
 
 // Find returns a frontend of the Service, or nil.
 func (d *Description) Find(f model.Frontend) *Frontend {
-	if at := slices.IndexFunc(d.Frontends, func(other Frontend) bool { return other.Frontend == f }); at >= 0 {
+	if at, found := d.positions[f]; found {
 		return &d.Frontends[at]
 	}
 	return nil
@@ -91,5 +93,6 @@ func (p *planner) describe(f frontend, port tracker.Port, v view) {
 	for _, e := range slices.SortedFunc(slices.Values(leftOut), func(a, b excluded) int { return a.addrPort().Compare(b.addrPort()) }) {
 		described.Endpoints = append(described.Endpoints, Endpoint{Endpoint: e.Endpoint, Target: e.addrPort(), Excluded: e.reason})
 	}
+	p.description.positions[f.Frontend] = len(p.description.Frontends)
 	p.description.Frontends = append(p.description.Frontends, described)
 }

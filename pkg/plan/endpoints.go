@@ -18,24 +18,19 @@ type candidate struct {
 func (c candidate) addrPort() netip.AddrPort { return netip.AddrPortFrom(c.Addr, c.port) }
 
 // candidates returns a port's endpoints, each once.
-func (p *planner) candidates(port tracker.Port, endpointSlices []*tracker.Slice) selection {
+func (p *planner) candidates(port tracker.Port, targets *targets) selection {
 	s := selection{withReasons: p.description != nil}
 	var all []candidate
-	for _, slice := range endpointSlices {
-		at := slices.IndexFunc(slice.Ports, func(other tracker.Port) bool { return other.Name == port.Name && other.Protocol == port.Protocol })
-		switch {
-		case slice.Family != p.family:
-		case at >= 0:
-			all = slices.Grow(all, len(slice.Endpoints))
-			for i := range slice.Endpoints {
-				e := &slice.Endpoints[i]
-				all = append(all, candidate{e, slice.Ports[at].Port, p.weightOf(e)})
-			}
-		case s.withReasons:
-			for i := range min(len(slice.Endpoints), p.roomForLeftOut()-len(s.leftOut)) {
-				s.leftOut = append(s.leftOut, excluded{candidate{Endpoint: &slice.Endpoints[i]}, PortMismatch})
-			}
+	matching := targets.of(port)
+	for _, target := range matching {
+		endpoints := targets.slices[target.slice].Endpoints
+		all = slices.Grow(all, len(endpoints))
+		for i := range endpoints {
+			all = append(all, candidate{&endpoints[i], target.Port.Port, p.weightOf(&endpoints[i])})
 		}
+	}
+	if s.withReasons {
+		s.leftOut = targets.mismatched(matching, p.roomForLeftOut())
 	}
 	p.considered += len(all)
 	slices.SortFunc(all, func(a, b candidate) int {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
@@ -18,6 +19,8 @@ func (p *planner) planExternalAddresses(external *tracker.External) {
 		}
 	}
 	addrs = slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return model.FamilyOf(addr) != p.family || addr == p.clusterIP })
+	// All load-balancer IPs share one list. A Service without any is not told that its list is too long.
+	sourceRanges := sync.OnceValues(func() (bool, []netip.Prefix) { return p.sourceRanges(external) })
 	for _, addr := range limited(p, addrs, maxExternalAddresses, "external addresses") {
 		if owner := p.clusterIPOwner(addr); owner != nil {
 			p.report(FrontendConflict, fmt.Sprintf("External address %v is the ClusterIP of Service %v", addr, owner.Name))
@@ -30,14 +33,14 @@ func (p *planner) planExternalAddresses(external *tracker.External) {
 		}
 		if inSorted(external.LoadBalancerIPs, addr) {
 			vs.kind = LoadBalancerIP
-			vs.Guarded, vs.SourceRanges = p.sourceRanges(external, addr)
+			vs.Guarded, vs.SourceRanges = sourceRanges()
 		}
 		p.external = append(p.external, vs)
 	}
 }
 
 // sourceRanges returns, in order, who may reach a load-balancer IP.
-func (p *planner) sourceRanges(external *tracker.External, loadBalancer netip.Addr) (guarded bool, ranges []netip.Prefix) {
+func (p *planner) sourceRanges(external *tracker.External) (guarded bool, ranges []netip.Prefix) {
 	for _, source := range external.SourceRanges {
 		if model.FamilyOf(source.Addr()) == p.family {
 			ranges = append(ranges, source)
@@ -47,13 +50,18 @@ func (p *planner) sourceRanges(external *tracker.External, loadBalancer netip.Ad
 	if len(ranges) == 0 && !external.BadSourceRange || slices.ContainsFunc(ranges, isEverything) {
 		return false, nil
 	}
-	ranges = limited(p, ranges, maxSourceRanges, "source ranges")
-	// The node's packets come from this address wherever it is bound.
-	if inAnyRange(ranges, p.ip) && !inAnyRange(ranges, loadBalancer) {
-		ranges = append(ranges, netip.PrefixFrom(loadBalancer, loadBalancer.BitLen()))
-		slices.SortFunc(ranges, netip.Prefix.Compare)
+	return true, limited(p, ranges, maxSourceRanges, "source ranges")
+}
+
+// admitNode returns a frontend's source ranges with its own address added, if they admit the node.
+// The node's packets come from that address wherever it is bound.
+func (p *planner) admitNode(f *frontend) []netip.Prefix {
+	if !inAnyRange(f.SourceRanges, p.ip) || inAnyRange(f.SourceRanges, f.Addr) {
+		return f.SourceRanges
 	}
-	return true, ranges
+	own := netip.PrefixFrom(f.Addr, f.Addr.BitLen())
+	at, _ := slices.BinarySearchFunc(f.SourceRanges, own, netip.Prefix.Compare)
+	return slices.Concat(f.SourceRanges[:at], []netip.Prefix{own}, f.SourceRanges[at:])
 }
 
 // externalFrontends returns a port's frontends on external and node addresses, less those that others hold.

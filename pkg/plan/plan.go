@@ -88,13 +88,14 @@ func (n *Node) plan(in Input, description *Description) Plan {
 	}
 	p.chooseBalancing(in.Slices)
 	p.trackRamps(in.Slices, in.Ramps)
+	targets := targetsOf(in.Slices, n.family)
 	for _, port := range limited(p, service.Ports, maxPorts, "ports") {
 		if p.considered > maxConsidered {
 			p.report(LimitExceeded, fmt.Sprintf("The Service's ports have more than %d endpoints together, and the remaining ports are not served", maxConsidered))
 			break
 		}
 		if p.frontends <= maxFrontends && p.objects <= maxObjects {
-			p.planPort(port, p.candidates(port, in.Slices))
+			p.planPort(port, p.candidates(port, &targets))
 		}
 	}
 	if service.HealthCheckPort != 0 {
