@@ -1,5 +1,5 @@
 // Package httpserve runs the proxy's HTTP listeners. They are open to the
-// network without authentication, so all of them get the same limits.
+// network without authentication, so each has limits on time, size and connections.
 package httpserve
 
 import (
@@ -21,7 +21,14 @@ const (
 	// Longer than a usual scrape interval, so that scrapers keep their connection.
 	idleTimeout    = 90 * time.Second
 	maxHeaderBytes = 32 << 10
+
+	// maxConnections is for each listener of Serve, and maxSharedConnections for all those of Start together.
+	maxConnections       = 256
+	maxSharedConnections = 1024
 )
+
+// shared is one for the process, because tenants decide how many health-check ports there are.
+var shared = newConnections(maxSharedConnections)
 
 // Serve serves h on addr until ctx ends, and then returns nil. It retries a
 // failed bind every 5 seconds, or with hardFail returns the error. A wildcard
@@ -62,16 +69,16 @@ func serve(ctx context.Context, listen func() (net.Listener, error), h http.Hand
 }
 
 func serveUntilDone(ctx context.Context, listener net.Listener, h http.Handler) error {
-	server := newServer(h)
+	server := newServer(h, newConnections(maxConnections))
 	defer server.Close()
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	return server.Serve(listener)
 }
 
 // Start serves h on listener in the background. When stop returns, the port
-// is free and its connections are closed.
+// is free and its connections are closed. All such listeners share one cap on connections.
 func Start(listener net.Listener, h http.Handler) (stop func()) {
-	server := newServer(h)
+	server := newServer(h, shared)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -85,9 +92,10 @@ func Start(listener net.Listener, h http.Handler) (stop func()) {
 	}
 }
 
-func newServer(h http.Handler) *http.Server {
+func newServer(h http.Handler, open *connections) *http.Server {
 	return &http.Server{
 		Handler:           h,
+		ConnState:         open.track,
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       requestTimeout,
 		// The profiling handlers extend this by the length of the profile.
