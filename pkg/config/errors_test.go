@@ -20,6 +20,7 @@ func TestErrors(t *testing.T) {
 		{"stray", "", `unexpected argument "stray"`},
 		{"--version=maybe", "", `--version: unknown value "maybe"`},
 		{"--config=/nonexistent", "", "--config: open /nonexistent: no such file or directory; give the path"},
+		{"--config=/dev/zero", "", "--config: /dev/zero is larger than 1 MiB; give the path"},
 		{"--service-metrics=all", "", `--service-metrics: unknown value "all"; use off, services or endpoints`},
 		{"--service-metrics=services --service-metrics-namespaces=shop,A/b", "", `--service-metrics-namespaces: "A/b" is not`},
 		{"--service-metrics=services --service-metrics-opt-in --service-annotations=false", "", "--service-metrics-opt-in: no Service can opt in"},
@@ -73,6 +74,8 @@ func TestErrors(t *testing.T) {
 		{"", "ipvs: rr", `c.yaml: ipvs: cannot use "rr"; give keys and values`},
 		{"", "featureGates: {A: maybe}", `c.yaml: featureGates.A: cannot use "maybe"; give true or false`},
 		{"", "logging: {options: {text: {infoBufferSize: big}}}", `c.yaml: logging.options.text.infoBufferSize: cannot use "big"`},
+		{"", "a: &a " + strings.Repeat("x", 100_000) + "\nb: [" + strings.Repeat("*a,", 50_000) + "]", "c.yaml: line 4: aliases repeat too much; together they may add 1 MiB"},
+		{"", "a: &a [*b", "c.yaml: yaml: "},
 		{"", "ipvs:\n\tscheduler: rr", "c.yaml: yaml: line 4: "},
 	} {
 		t.Run(tt.want, func(t *testing.T) {

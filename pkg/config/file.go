@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"reflect"
@@ -15,9 +16,15 @@ import (
 	kubejson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/kube-proxy/config/v1alpha1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/yamlsize"
 )
 
-const configKind = "KubeProxyConfiguration"
+const (
+	configKind = "KubeProxyConfiguration"
+	// maxFileSize is all that a ConfigMap can hold. The file's YAML aliases may add as much again.
+	maxFileSize = 1 << 20
+)
 
 // WriteFile writes the effective configuration as YAML. It names the mode, so
 // that kube-proxy reads the same settings from it.
@@ -32,9 +39,29 @@ func (c *Config) WriteFile(path string) error {
 	return nil
 }
 
+// readLimited counts what it reads, since a pipe or a device has no size to ask for.
+func readLimited(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxFileSize>>20)
+	}
+	return data, err
+}
+
 // decode reads YAML or JSON. Unknown and duplicate keys are tolerated, since
 // the file may have been written for a newer kube-proxy.
 func decode(data []byte) (config *v1alpha1.KubeProxyConfiguration, tolerated []string, err error) {
+	switch err := new(yamlsize.Budget(maxFileSize)).Spend(data); {
+	case errors.Is(err, yamlsize.ErrTooLarge):
+		return nil, nil, fmt.Errorf("%w; together they may add %d MiB to the file, so use fewer", err, maxFileSize>>20)
+	case err != nil:
+		return nil, nil, syntaxError(err)
+	}
 	scheme := runtime.NewScheme()
 	if err := v1alpha1.AddToScheme(scheme); err != nil {
 		return nil, nil, err
@@ -59,6 +86,8 @@ func decode(data []byte) (config *v1alpha1.KubeProxyConfiguration, tolerated []s
 var errWrongKind = fmt.Errorf("not a kube-proxy configuration; it needs \"apiVersion: %s\" and \"kind: %s\" in its first document",
 	v1alpha1.SchemeGroupVersion, configKind)
 
+func syntaxError(err error) error { return fmt.Errorf("%w; correct the file's syntax", err) }
+
 // explain words a decoding error for the file's author.
 func explain(data []byte, err error) error {
 	if runtime.IsMissingKind(err) || runtime.IsMissingVersion(err) || runtime.IsNotRegisteredError(err) {
@@ -66,7 +95,7 @@ func explain(data []byte, err error) error {
 	}
 	document, syntaxErr := yaml.YAMLToJSON(data)
 	if syntaxErr != nil {
-		return fmt.Errorf("%w; correct the file's syntax", syntaxErr)
+		return syntaxError(syntaxErr)
 	}
 	path, value, cause := findBadValue(nil, document)
 	if len(path) == 0 {

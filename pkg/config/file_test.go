@@ -41,6 +41,8 @@ func TestKubeadmFileHoweverSaved(t *testing.T) {
 		"a second document":     text + "---\nkind: Other\n",
 		"yes and no":            strings.NewReplacer("true", "yes", "false", "no").Replace(text),
 		"blank for null":        strings.ReplaceAll(text, " null", ""),
+		"anchors":               strings.Replace(strings.ReplaceAll(text, ": 0s", ": *zero"), "*zero", "&zero 0s", 1),
+		"of the largest size":   text + strings.Repeat("#", maxFileSize-len(text)),
 		"JSON":                  string(compact),
 		"JSON with tabs":        indented.String(),
 		"JSON saved on Windows": "\ufeff" + strings.ReplaceAll(indented.String(), "\n", "\r\n"),

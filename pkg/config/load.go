@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 
@@ -98,7 +97,7 @@ func (l *loader) restoreEmptyFlags() {
 // readFile takes the settings from the file, and from the few flags that beat it.
 func (l *loader) readFile() error {
 	f := l.flags
-	data, err := os.ReadFile(f.file)
+	data, err := readLimited(f.file)
 	if err != nil {
 		return fmt.Errorf("--config: %w; give the path of a readable %s file", err, configKind)
 	}

@@ -3,7 +3,6 @@
 package manifest
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -11,18 +10,16 @@ import (
 	"io"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubejson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/apimachinery/pkg/util/yaml"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/yamlsize"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// MaxSize is the largest file that is read, in bytes.
+// MaxSize is the largest file that is read, in bytes. Its YAML aliases may add as much again.
 const MaxSize = 32 << 20
 
 // Objects are those of the files read so far. Of two with one name, the later counts.
@@ -50,17 +47,19 @@ func (o *Objects) Read(name string, file io.Reader) error {
 	case len(content) > MaxSize:
 		return fmt.Errorf("%s is larger than %d MiB: split it, and give -f for each part", name, MaxSize>>20)
 	}
-	decoder := yaml.NewYAMLOrJSONDecoder(transform.NewReader(bytes.NewReader(content), unicode.BOMOverride(transform.Nop)), 4096)
-	for number := 1; ; number++ {
-		var document json.RawMessage
+	number := 0
+	for document, err := range documents(content) {
+		number++
 		where := fmt.Sprintf("%s, document %d", name, number)
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
+		switch {
+		case errors.Is(err, yamlsize.ErrTooLarge):
+			return fmt.Errorf("%s: %w: together they may add %d MiB to a file, so use fewer", where, err, MaxSize>>20)
+		case err != nil:
 			return fmt.Errorf("%s: %w: correct its syntax", where, err)
 		}
 		o.add(where, document, metav1.TypeMeta{}, 0)
 	}
+	return nil
 }
 
 // maxNesting bounds lists within lists, each of which is decoded anew.
