@@ -17,7 +17,8 @@ import (
 
 // list shrinks each item as it arrives. It serves where the API server cannot
 // stream a list as a watch. The library would hold the whole answer twice, raw
-// and decoded, and that would be the peak of the process's memory.
+// and decoded, which doubles the peak of the process's memory: see
+// BenchmarkListMemory in test/growth.
 func (s source) list(ctx context.Context, options metav1.ListOptions, decode func([]byte) (runtime.Object, error)) (runtime.Object, error) {
 	s.narrow(&options)
 	body, err := s.client.Get().Resource(s.resource).VersionedParams(&options, metav1.ParameterCodec).

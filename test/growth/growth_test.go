@@ -15,7 +15,6 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/watch"
 	"github.com/ipvs-proxy/ipvs-proxy/test/fake"
 )
@@ -26,12 +25,13 @@ func TestMain(m *testing.M) {
 }
 
 // coldStart returns once every Service is in the kernel. The informers run until ctx ends.
-func coldStart(ctx context.Context, tb testing.TB, server string, kernel *fake.Kernel) *fake.Process {
-	client, err := watch.NewClient(config.API{Master: server, ContentType: apiruntime.ContentTypeProtobuf, QPS: 100, Burst: 100})
+func coldStart(ctx context.Context, tb testing.TB, api config.API, kernel *fake.Kernel) *fake.Process {
+	api.ContentType, api.QPS, api.Burst = apiruntime.ContentTypeProtobuf, 100, 100
+	client, err := watch.NewClient(api)
 	if err != nil {
 		tb.Fatal(err)
 	}
-	process := kernel.Start(plan.Settings{NodeName: "node-1", Scheduler: "rr", MasqueradeBit: 14, FlowBit: 15})
+	process := kernel.Start(settings)
 	<-client.Start(ctx, watch.Options{NodeName: "node-1", Tracker: process.Tracker, NodeEligible: func(bool) {}, Changed: func() {}})
 	if process.Sync(false) != loop.Settled {
 		tb.Fatal("the sync failed")
@@ -51,7 +51,7 @@ func verify(tb testing.TB, kernel *fake.Kernel, services int) {
 
 func TestWatchEventsReachTheKernel(t *testing.T) {
 	kernel := fake.New()
-	coldStart(t.Context(), t, apiServer(t, 300), kernel)
+	coldStart(t.Context(), t, config.API{Master: apiServer(t, 300)}, kernel)
 	verify(t, kernel, 300)
 }
 
@@ -80,7 +80,7 @@ func BenchmarkColdStart(b *testing.B) {
 				var before, after runtime.MemStats
 				runtime.ReadMemStats(&before)
 				b.StartTimer()
-				process := coldStart(ctx, b, server, kernel)
+				process := coldStart(ctx, b, config.API{Master: server}, kernel)
 				b.StopTimer()
 				runtime.ReadMemStats(&after)
 				allocations = float64(after.Mallocs - before.Mallocs)
