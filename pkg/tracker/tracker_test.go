@@ -72,13 +72,30 @@ func TestAChangeTouchesOnlyTheServicesThatItCanAffect(t *testing.T) {
 	}
 }
 
+// wideTenant returns the oldest Service, with so many addresses and as many ports from firstPort on.
+func wideTenant(count, firstPort uint16) *Service {
+	wide := tenant(1, firstPort)
+	for n := range count - 1 {
+		wide.Ports = append(wide.Ports, Port{Port: firstPort + n + 1, Protocol: model.TCP})
+		wide.External.IPs = append(wide.External.IPs, wide.External.IPs[n].Next())
+	}
+	return wide
+}
+
+func TestAWideServiceThatChangesItsPortsTouchesItsRivals(t *testing.T) {
+	cluster := newTracker()
+	cluster.SetService(numbered(1), wideTenant(100, 1000))
+	cluster.SetService(numbered(2), tenant(2, 80))
+	takeNames(cluster)
+	cluster.SetService(numbered(1), wideTenant(100, 1))
+	if got, want := takeNames(cluster), []string{"1", "2"}; !slices.Equal(got, want) {
+		t.Errorf("got %v to plan again, want %v", got, want)
+	}
+}
+
 func TestClaimsDoNotMultiplyAddressesByPorts(t *testing.T) {
 	const each = 500
-	wide := tenant(1, 1)
-	for n := 2; n <= each; n++ {
-		wide.Ports = append(wide.Ports, Port{Port: uint16(n), Protocol: model.TCP})
-		wide.External.IPs = append(wide.External.IPs, wide.External.IPs[n-2].Next())
-	}
+	wide := wideTenant(each, 1)
 	cluster := newTracker()
 	cluster.SetService(wide.Name, wide)
 	if got := len(cluster.claims.oldest); got > 3*each {
