@@ -147,26 +147,25 @@ func (d *Dataplane) leaveAll(frontend model.Frontend, srv *server) error {
 
 // allow makes ranges, which are in order, the frontend's allowed sources. New ones go in first.
 func (d *Dataplane) allow(frontend model.Frontend, srv *server, ranges []netip.Prefix) error {
+	var err error
+	known := srv.allowed
 	for _, source := range ranges {
-		if at, found := slices.BinarySearchFunc(srv.allowed, source, netip.Prefix.Compare); !found {
-			if err := d.addEntry(allowedSet, ipset.Entry{Frontend: frontend, Source: source}); err != nil {
-				return err
+		if _, found := slices.BinarySearchFunc(known, source, netip.Prefix.Compare); !found {
+			if err = d.addEntry(allowedSet, ipset.Entry{Frontend: frontend, Source: source}); err != nil {
+				break
 			}
-			srv.allowed = slices.Insert(srv.allowed, at, source)
+			srv.allowed = append(srv.allowed, source)
 		}
 	}
-	for at := len(srv.allowed) - 1; at >= 0; at-- {
-		if _, found := slices.BinarySearchFunc(ranges, srv.allowed[at], netip.Prefix.Compare); !found {
-			err := d.deleteEntry(allowedSet, ipset.Entry{Frontend: frontend, Source: srv.allowed[at]})
-			if !refusedByKernel(err) {
-				srv.allowed = slices.Delete(srv.allowed, at, at+1)
-			}
-			if err != nil {
-				return err
-			}
+	slices.SortFunc(srv.allowed, netip.Prefix.Compare)
+	srv.allowed = slices.DeleteFunc(srv.allowed, func(source netip.Prefix) bool {
+		if _, wanted := slices.BinarySearchFunc(ranges, source, netip.Prefix.Compare); wanted || err != nil {
+			return false
 		}
-	}
-	return nil
+		err = d.deleteEntry(allowedSet, ipset.Entry{Frontend: frontend, Source: source})
+		return !refusedByKernel(err)
+	})
+	return err
 }
 
 func claimedEntry(addr netip.Addr) ipset.Entry {
