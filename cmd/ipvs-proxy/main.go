@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/internal/display"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/daemon"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/display"
 )
 
 func main() { os.Exit(execute(context.Background(), newRoot())) }

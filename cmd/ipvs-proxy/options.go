@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/ipvs-proxy/ipvs-proxy/cmd/ipvs-proxy/internal/display"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/display"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/manifest"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/manifest"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"sigs.k8s.io/yaml"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/manifest"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/manifest"
 )
 
 const planStdin = "plan -f - --node node-1"

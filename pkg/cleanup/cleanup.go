@@ -10,10 +10,10 @@ import (
 	"syscall"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -136,7 +136,7 @@ func (r *run) removeRules(kernel dataplane.Kernel) {
 	if kernel.Rules == nil {
 		return
 	}
-	match := func(id iptables.ChainID) bool { return iptables.IsOurs(id) || kubeproxy.IsChain(id) }
+	match := func(id xtables.ChainID) bool { return xtables.IsOurs(id) || kubeproxy.IsChain(id) }
 	if r.DryRun == nil {
 		r.remove(fmt.Sprintf("%v chains", kernel.Family), func() error { return kernel.Rules.Remove(match, kubeproxy.IsShared) })
 		return

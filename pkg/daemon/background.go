@@ -8,17 +8,17 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
 // removeKubeProxy finishes a take-over. It runs beside
 // the loop, because iptables mode can leave a hundred thousand chains.
-func removeKubeProxy(ctx context.Context, family model.Family, rules iptables.Rules) {
+func removeKubeProxy(ctx context.Context, family model.Family, rules xtables.Rules) {
 	sets := ipset.New()
 	retry := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Steps: 20, Cap: 5 * time.Minute}
 	_ = retry.DelayFunc().Until(ctx, true, true, func(context.Context) (bool, error) {

@@ -12,19 +12,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/watch"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/instance"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/version"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/watch"
 )
 
 type daemon struct {

@@ -14,12 +14,12 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/sysctl"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/privileges"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -87,14 +87,14 @@ func findKernels(cfg *config.Config, table *ipvs.Kernel) ([]dataplane.Kernel, er
 	return kernels, nil
 }
 
-func rulesFor(family model.Family, table *ipvs.Kernel) (*iptables.Kernel, error) {
+func rulesFor(family model.Family, table *ipvs.Kernel) (*xtables.Kernel, error) {
 	switch {
 	case family == model.IPv6 && !sysctl.Host.IPv6Enabled():
 		return nil, errors.New("IPv6 is turned off: clear the sysctl net.ipv6.conf.default.disable_ipv6")
 	case family == model.IPv6 && !table.HasIPv6():
 		return nil, errors.New("IPVS lacks IPv6: use a kernel built with CONFIG_IP_VS_IPV6")
 	}
-	return iptables.New(family)
+	return xtables.New(family)
 }
 
 // tuneKernel does all that needs more than NET_ADMIN, and so is all that --init-only does.

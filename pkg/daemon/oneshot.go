@@ -11,14 +11,14 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cleanup"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/sysctl"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/instance"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/privileges"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -71,7 +71,7 @@ func kernelsToClean() (kernels []dataplane.Kernel, failures []error) {
 		if ipvs.Present() {
 			kernel.IPVS = ipvs.New()
 		}
-		if rules, err := iptables.New(family); err == nil {
+		if rules, err := xtables.New(family); err == nil {
 			kernel.Rules = rules
 		} else if family == model.IPv4 || sysctl.Host.IPv6Enabled() {
 			failures = append(failures, fmt.Errorf("%v chains: %w", family, err))

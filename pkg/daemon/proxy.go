@@ -8,12 +8,12 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/conntrack"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/conntrack"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/proxy"
 )
@@ -43,7 +43,7 @@ func (d *daemon) newProxy(ctx context.Context, kernels []dataplane.Kernel, recor
 		kernel.Flows = conntrack.NewCleaner(ctx, kernel.Family, func(deleted int, took time.Duration) {
 			metrics.ConntrackCleaned(kernel.Family, deleted, took)
 		})
-		chains, err := kernel.Rules.Find(kubeproxy.IsReplaced, iptables.None)
+		chains, err := kernel.Rules.Find(kubeproxy.IsReplaced, xtables.None)
 		if err != nil {
 			// The sync will report it too, and can still keep endpoints current.
 			klog.ErrorS(err, "Could not look for kube-proxy's chains", "family", kernel.Family)

@@ -6,15 +6,15 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/watch"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/httpserve"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/proxy"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/watch"
 )
 
 func (d *daemon) newInspector(work *proxy.Proxy, client *watch.Client) *inspect.Inspector {

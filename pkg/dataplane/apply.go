@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/bounded"
 )
 
 // Apply writes what has changed. A Service that fails is listed by Failures and

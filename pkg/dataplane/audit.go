@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 )
 
 // Reread notes that addresses or routes may be gone. Check then reads them again.

@@ -6,8 +6,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 

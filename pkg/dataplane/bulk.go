@@ -5,9 +5,9 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 

@@ -13,12 +13,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/conntrack"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/conntrack"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -28,7 +28,7 @@ type Kernel struct {
 	IPVS      ipvs.Table
 	Sets      ipset.Sets
 	Addresses vip.Addresses
-	Rules     iptables.Rules
+	Rules     xtables.Rules
 	Flows     conntrack.Flows
 	// Table is nil on a kernel without nf_tables.
 	Table nft.Table

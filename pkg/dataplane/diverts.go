@@ -10,14 +10,14 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
 // These chains lead to the DNAT rules, which are also the record of each view's spare port.
 const (
-	toInsideChain  = iptables.Prefix + "DIVERT"
-	toOutsideChain = iptables.Prefix + "ENTER"
+	toInsideChain  = xtables.Prefix + "DIVERT"
+	toOutsideChain = xtables.Prefix + "ENTER"
 )
 
 // Diverts returns those that the kernel had when they were last read or written. Any goroutine may call it.
@@ -28,8 +28,8 @@ func (d *Dataplane) ReadDiverts() error {
 	if d.Diverts() != nil {
 		return nil
 	}
-	chains, err := d.kernel.Rules.Read(func(id iptables.ChainID) bool {
-		return id.Table == iptables.NAT && (strings.HasPrefix(id.Name, toInsideChain) || strings.HasPrefix(id.Name, toOutsideChain))
+	chains, err := d.kernel.Rules.Read(func(id xtables.ChainID) bool {
+		return id.Table == xtables.NAT && (strings.HasPrefix(id.Name, toInsideChain) || strings.HasPrefix(id.Name, toOutsideChain))
 	})
 	if err != nil {
 		return err
@@ -47,7 +47,7 @@ func (d *Dataplane) ReadDiverts() error {
 // dnatRule matches both our spelling and that of iptables-save.
 var dnatRule = regexp.MustCompile(`^-d ([^ /]+)\S* -p (\w+) .*--dport (\d+) -j DNAT --to-destination (\S+)$`)
 
-func parseDiverts(chains map[iptables.ChainID][]string) map[model.Frontend]model.Views {
+func parseDiverts(chains map[xtables.ChainID][]string) map[model.Frontend]model.Views {
 	stored := map[model.Frontend]model.Views{}
 	for id, rules := range chains {
 		for _, rule := range rules {
@@ -105,7 +105,7 @@ func (d *Dataplane) writeDiverts() error {
 }
 
 // divertChains spells the DNAT rules. Once every Service has been seen, it drops those of an earlier run that none wants.
-func (d *Dataplane) divertChains() []iptables.Chain {
+func (d *Dataplane) divertChains() []xtables.Chain {
 	if d.divertsComplete {
 		maps.DeleteFunc(d.diverts, func(f model.Frontend, _ model.Views) bool { return d.servers[f] == nil || !d.servers[f].usesShared })
 	}
@@ -116,12 +116,12 @@ func (d *Dataplane) divertChains() []iptables.Chain {
 }
 
 // divertTree gives each block of neighbouring frontends a chain, so that a new flow walks few of the rules.
-func divertTree(root string, frontends []model.Frontend, viewOf func(model.Frontend) netip.AddrPort) []iptables.Chain {
+func divertTree(root string, frontends []model.Frontend, viewOf func(model.Frontend) netip.AddrPort) []xtables.Chain {
 	const addressBits, ports = 6, 128
-	unordered := func(name string) iptables.Chain {
-		return iptables.Chain{ChainID: iptables.ChainID{Table: iptables.NAT, Name: name}, Unordered: true}
+	unordered := func(name string) xtables.Chain {
+		return xtables.Chain{ChainID: xtables.ChainID{Table: xtables.NAT, Name: name}, Unordered: true}
 	}
-	chains, at := []iptables.Chain{unordered(root)}, map[string]int{}
+	chains, at := []xtables.Chain{unordered(root)}, map[string]int{}
 	for _, f := range frontends {
 		view := viewOf(f)
 		if !view.IsValid() {

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 

@@ -6,11 +6,11 @@ import (
 	"net/netip"
 	"syscall"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -147,16 +147,16 @@ func (a dryAddresses) Delete(local vip.Local) error {
 // dryRules takes every chain for right. Only the process that wrote them knows how they are listed.
 type dryRules struct{}
 
-func (dryRules) Ensure([]iptables.Chain) (iptables.Outcome, error) { return iptables.Outcome{}, nil }
-func (dryRules) Backend() string                                   { return "" }
-func (dryRules) Drifted() ([]iptables.ChainID, error)              { return nil, errNotInDryRun }
-func (dryRules) Remove(_, _ func(iptables.ChainID) bool) error     { return errNotInDryRun }
+func (dryRules) Ensure([]xtables.Chain) (xtables.Outcome, error) { return xtables.Outcome{}, nil }
+func (dryRules) Backend() string                                 { return "" }
+func (dryRules) Drifted() ([]xtables.ChainID, error)             { return nil, errNotInDryRun }
+func (dryRules) Remove(_, _ func(xtables.ChainID) bool) error    { return errNotInDryRun }
 
-func (dryRules) Read(func(iptables.ChainID) bool) (map[iptables.ChainID][]string, error) {
-	return map[iptables.ChainID][]string{}, nil
+func (dryRules) Read(func(xtables.ChainID) bool) (map[xtables.ChainID][]string, error) {
+	return map[xtables.ChainID][]string{}, nil
 }
 
-func (dryRules) Find(_, _ func(iptables.ChainID) bool) ([]iptables.ChainID, error) {
+func (dryRules) Find(_, _ func(xtables.ChainID) bool) ([]xtables.ChainID, error) {
 	return nil, errNotInDryRun
 }
 

@@ -5,9 +5,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -66,7 +66,7 @@ func (d *Dataplane) destroySet(name string) error {
 	if err != nil {
 		// Rules that were written for that set hold on to it.
 		d.rulesHold = false
-		if err = d.kernel.Rules.Remove(iptables.IsOurs, iptables.None); err == nil {
+		if err = d.kernel.Rules.Remove(xtables.IsOurs, xtables.None); err == nil {
 			err = d.kernel.Sets.Destroy(name)
 		}
 	}
@@ -83,7 +83,7 @@ func (d *Dataplane) ensureLink() error {
 }
 
 func (d *Dataplane) writeRules() error {
-	var outcome iptables.Outcome
+	var outcome xtables.Outcome
 	err := d.ReadDiverts()
 	if err == nil {
 		fixed := ruleWriter{family: d.kernel.Family, node: d.node}.chains(d.inheriting())

@@ -3,7 +3,7 @@ package dataplane
 import (
 	"fmt"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -14,9 +14,9 @@ import (
 
 const (
 	// askChain notes that a Service's flow is to be masqueraded.
-	askChain        = iptables.Prefix + "ASK-MASQ"
-	unmarkChain     = iptables.Prefix + "UNMARK"
-	masqueradeChain = iptables.Prefix + "MASQUERADE"
+	askChain        = xtables.Prefix + "ASK-MASQ"
+	unmarkChain     = xtables.Prefix + "UNMARK"
+	masqueradeChain = xtables.Prefix + "MASQUERADE"
 )
 
 // masqueradePorts lie above the usual NodePort range and the ports that
@@ -25,7 +25,7 @@ const masqueradePorts = "32768-65535"
 
 const carriedByIPVS = "-m ipvs --ipvs"
 
-func (w ruleWriter) masquerading() []iptables.Chain {
+func (w ruleWriter) masquerading() []xtables.Chain {
 	packet, flow, both := w.bits()
 	markPacket, markFlow := "-j MARK --set-xmark "+masked(packet, packet), "-j CONNMARK --set-xmark "+masked(flow, flow)
 	hasPacketBit, hasFlowBit := "-m mark --mark "+masked(packet, both), "-m mark --mark "+masked(flow, both)
@@ -36,7 +36,7 @@ func (w ruleWriter) masquerading() []iptables.Chain {
 		notCopied = "-m mark ! --mark " + masked(flow, both)
 	}
 
-	postrouting := hooked(iptables.NAT, "POSTROUTING",
+	postrouting := hooked(xtables.NAT, "POSTROUTING",
 		rule(w.askedTwice(), "-g", unmarkChain),
 		rule(carriedByIPVS, notCopied, "-m connmark --mark", masked(flow, both), "-g", masqueradeChain),
 		rule(carriedByIPVS, "-m mark ! --mark", masked(both, both), "-m connmark --mark", masked(both, both), "-g", masqueradeChain),
@@ -51,19 +51,19 @@ func (w ruleWriter) masquerading() []iptables.Chain {
 		postrouting.Rules = append(postrouting.Rules, rule(carriedByIPVS, "! -s", pods.String(), "-m connmark ! --mark", masked(0, both),
 			w.match("!", hairpinSet, "dst,dst,dst"), "-g", masqueradeChain))
 	}
-	masquerade := plain(iptables.NAT, masqueradeChain)
+	masquerade := plain(xtables.NAT, masqueradeChain)
 	for _, protocol := range model.Protocols() {
 		masquerade.Rules = append(masquerade.Rules, rule("-p", protocol.String(), "-j MASQUERADE --random-fully --to-ports", masqueradePorts))
 	}
 	masquerade.Rules = append(masquerade.Rules, "-j MASQUERADE --random-fully")
-	return []iptables.Chain{
+	return []xtables.Chain{
 		postrouting, masquerade,
-		plain(iptables.NAT, askChain, markFlow,
+		plain(xtables.NAT, askChain, markFlow,
 			// Where another program has set one of the bits on the packet, the connection gets both, which no copy would give it.
 			rule(hasPacketBit, markFlowTwice), rule(hasFlowBit, markFlowTwice), rule("-m mark --mark", masked(0, both), markPacket)),
-		plain(iptables.NAT, iptables.MarkMasq, markFlow, markPacket),
+		plain(xtables.NAT, xtables.MarkMasq, markFlow, markPacket),
 		// A tunnel's outer packet would inherit the bit.
-		plain(iptables.NAT, unmarkChain, rule(hasPacketBit, "-j MARK --set-xmark", masked(0, packet)), "-g "+masqueradeChain),
+		plain(xtables.NAT, unmarkChain, rule(hasPacketBit, "-j MARK --set-xmark", masked(0, packet)), "-g "+masqueradeChain),
 	}
 }
 

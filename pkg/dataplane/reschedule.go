@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 )
 
 // reschedule changes a scheduler. For some milliseconds the kernel has none,

@@ -4,15 +4,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
 // Chains that no built-in chain jumps to. Most others are named after theirs.
 const (
-	arrivingChain = iptables.Prefix + "ARRIVING"
-	leavingChain  = iptables.Prefix + "LEAVING"
-	refuseChain   = iptables.Prefix + "REFUSE"
+	arrivingChain = xtables.Prefix + "ARRIVING"
+	leavingChain  = xtables.Prefix + "LEAVING"
+	refuseChain   = xtables.Prefix + "REFUSE"
 )
 
 // refusalPort is where on loopback the node's own clients are sent to be refused. IANA has not assigned it.
@@ -27,22 +27,22 @@ type ruleWriter struct {
 }
 
 // chains leaves out, while inheriting, the jumps that take new connections from another proxy.
-func (w ruleWriter) chains(inheriting bool) []iptables.Chain {
+func (w ruleWriter) chains(inheriting bool) []xtables.Chain {
 	return slices.Concat(w.guards(), w.filter(), w.nat(inheriting), w.masquerading())
 }
 
-func (w ruleWriter) guards() []iptables.Chain {
+func (w ruleWriter) guards() []xtables.Chain {
 	// Source ranges are judged before any DNAT or foreign accept.
 	guard := rule(w.to(guardedSet), w.match("!", allowedSet, "dst,dst,src"), "-j DROP")
-	arriving := plain(iptables.Raw, iptables.Prefix+"GUARD", guard)
+	arriving := plain(xtables.Raw, xtables.Prefix+"GUARD", guard)
 	arriving.From = "PREROUTING"
 	// The node's own packets meet IPVS before the filter table.
-	leaving := plain(iptables.Mangle, iptables.Prefix+"DROP", rule(isNew, w.to(droppedSet), w.notTo(divertedSet), "-j DROP"))
+	leaving := plain(xtables.Mangle, xtables.Prefix+"DROP", rule(isNew, w.to(droppedSet), w.notTo(divertedSet), "-j DROP"))
 	leaving.From = "OUTPUT"
-	return []iptables.Chain{arriving, hooked(iptables.Raw, "OUTPUT", guard), leaving}
+	return []xtables.Chain{arriving, hooked(xtables.Raw, "OUTPUT", guard), leaving}
 }
 
-func (w ruleWriter) filter() []iptables.Chain {
+func (w ruleWriter) filter() []xtables.Chain {
 	loopback, unreachable := "127.0.0.1", "icmp-port-unreachable"
 	if w.family == model.IPv6 {
 		loopback, unreachable = "::1", "icmp6-port-unreachable"
@@ -52,18 +52,18 @@ func (w ruleWriter) filter() []iptables.Chain {
 		// Conntrack confirms a flow once its first packet has been let through.
 		admitted = "-m conntrack --ctstate DNAT,SNAT --ctstatus CONFIRMED -j ACCEPT"
 	)
-	return []iptables.Chain{
+	return []xtables.Chain{
 		// A reset is not rate-limited.
-		plain(iptables.Filter, refuseChain, "-p tcp -j REJECT --reject-with tcp-reset", "-j REJECT --reject-with "+unreachable),
-		hooked(iptables.Filter, "INPUT", onlyNew,
+		plain(xtables.Filter, refuseChain, "-p tcp -j REJECT --reject-with tcp-reset", "-j REJECT --reject-with "+unreachable),
+		hooked(xtables.Filter, "INPUT", onlyNew,
 			// A view on a spare port is refused unless the flow was diverted to it.
 			rule(w.to(refusedSet), "-m conntrack ! --ctstate DNAT -j", refuseChain),
 			rule(w.to(droppedSet), "-j DROP"),
 			rule(w.match("", claimedSet, "dst"), w.notTo(serversSet), w.notTo(openSet), "-j", refuseChain)),
 		// An entrance without endpoints is not diverted, so its packets may come this way.
-		hooked(iptables.Filter, "FORWARD", onlyNew,
+		hooked(xtables.Filter, "FORWARD", onlyNew,
 			rule(w.to(refusedSet), "-j", refuseChain), rule(w.to(droppedSet), "-m conntrack ! --ctstate DNAT -j DROP")),
-		hooked(iptables.Filter, "OUTPUT", rule("-d", loopback, "-m conntrack --ctstate DNAT --ctreplsrcport", refusalPort, "--ctdir ORIGINAL -j", refuseChain)),
+		hooked(xtables.Filter, "OUTPUT", rule("-d", loopback, "-m conntrack --ctstate DNAT --ctreplsrcport", refusalPort, "--ctdir ORIGINAL -j", refuseChain)),
 		// These come last: they override a DROP policy, and never a network policy's verdict.
 		last("INPUT", rule(w.to(serversSet), "-j ACCEPT"), admitted, rule("-p tcp", w.to(openSet), "-j ACCEPT")),
 		last("FORWARD", "-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", admitted, rule(w.askedTwice(), "-j ACCEPT")),
@@ -72,20 +72,20 @@ func (w ruleWriter) filter() []iptables.Chain {
 
 // nat sees the first packet of each flow. It ends in ACCEPT, which keeps
 // hostPort rules, for which every local address is the node's, off our addresses.
-func (w ruleWriter) nat(inheriting bool) []iptables.Chain {
-	entry := func(builtIn, next string) iptables.Chain {
-		chain := hooked(iptables.NAT, builtIn,
+func (w ruleWriter) nat(inheriting bool) []xtables.Chain {
+	entry := func(builtIn, next string) xtables.Chain {
+		chain := hooked(xtables.NAT, builtIn,
 			rule(w.to(serversSet), "-j", next), rule(w.to(entrancesSet), "-j", next), rule(w.match("", claimedSet, "dst"), "-j ACCEPT"))
 		if inheriting {
-			chain.Place = iptables.NotYet
+			chain.Place = xtables.NotYet
 		}
 		return chain
 	}
-	return []iptables.Chain{entry("PREROUTING", arrivingChain), entry("OUTPUT", leavingChain), w.arriving(), w.leaving()}
+	return []xtables.Chain{entry("PREROUTING", arrivingChain), entry("OUTPUT", leavingChain), w.arriving(), w.leaving()}
 }
 
 // arriving is for pods and outside clients. plan.Route predicts what it and leaving do.
-func (w ruleWriter) arriving() iptables.Chain {
+func (w ruleWriter) arriving() xtables.Chain {
 	const masquerade = "-j " + askChain
 	rules := []string{rule(w.to(refusedSet), "-j ACCEPT"), rule(w.to(masqueradedSet), masquerade)}
 	pod := w.fromPod()
@@ -99,11 +99,11 @@ func (w ruleWriter) arriving() iptables.Chain {
 		// another node's pod. Sent on without masquerade, its reply would pass us by.
 		rules = append(rules, rule(pod, w.to(divertedSet), "-m addrtype ! --dst-type LOCAL --limit-iface-in -j", toInsideChain))
 	}
-	return plain(iptables.NAT, arrivingChain, append(rules, rule(w.to(entrancesSet), w.notTo(droppedSet), "-j", toOutsideChain), "-j ACCEPT")...)
+	return plain(xtables.NAT, arrivingChain, append(rules, rule(w.to(entrancesSet), w.notTo(droppedSet), "-j", toOutsideChain), "-j ACCEPT")...)
 }
 
 // leaving is for the node's own clients.
-func (w ruleWriter) leaving() iptables.Chain {
+func (w ruleWriter) leaving() xtables.Chain {
 	const masquerade = "-j " + askChain
 	var rules []string
 	for _, protocol := range model.Protocols() {
@@ -119,7 +119,7 @@ func (w ruleWriter) leaving() iptables.Chain {
 			rules = append(rules, rule("!", pod, masquerade))
 		}
 	}
-	return plain(iptables.NAT, leavingChain,
+	return plain(xtables.NAT, leavingChain,
 		append(rules, rule(w.to(divertedSet), "-j", toInsideChain), rule(w.to(entrancesSet), "-j", toOutsideChain), "-j ACCEPT")...)
 }
 
@@ -145,18 +145,18 @@ func rule(parts ...string) string {
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), " ")
 }
 
-func plain(table iptables.Table, name string, rules ...string) iptables.Chain {
-	return iptables.Chain{ChainID: iptables.ChainID{Table: table, Name: name}, Rules: rules}
+func plain(table xtables.Table, name string, rules ...string) xtables.Chain {
+	return xtables.Chain{ChainID: xtables.ChainID{Table: table, Name: name}, Rules: rules}
 }
 
-func hooked(table iptables.Table, builtIn string, rules ...string) iptables.Chain {
-	chain := plain(table, iptables.Prefix+builtIn, rules...)
+func hooked(table xtables.Table, builtIn string, rules ...string) xtables.Chain {
+	chain := plain(table, xtables.Prefix+builtIn, rules...)
 	chain.From = builtIn
 	return chain
 }
 
-func last(builtIn string, rules ...string) iptables.Chain {
-	chain := plain(iptables.Filter, iptables.Prefix+builtIn+"-LAST", rules...)
-	chain.From, chain.Place = builtIn, iptables.Last
+func last(builtIn string, rules ...string) xtables.Chain {
+	chain := plain(xtables.Filter, xtables.Prefix+builtIn+"-LAST", rules...)
+	chain.From, chain.Place = builtIn, xtables.Last
 	return chain
 }

@@ -4,8 +4,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -59,9 +59,9 @@ var setDefinitions = [setCount]struct {
 
 func setPrefix(family model.Family) string {
 	if family == model.IPv6 {
-		return iptables.Prefix + "6-"
+		return xtables.Prefix + "6-"
 	}
-	return iptables.Prefix + "4-"
+	return xtables.Prefix + "4-"
 }
 
 var setNames = func() (names [2][setCount]string) {

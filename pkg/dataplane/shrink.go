@@ -5,8 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/internal/bounded"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 

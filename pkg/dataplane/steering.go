@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -43,16 +43,16 @@ func (d *Dataplane) readSteering() error {
 func (s *steering) steers(addr netip.Addr) bool { return s != nil && s.addresses[addr] > 0 }
 
 // frozenChains returns those that set and clear the mark, while it is needed.
-func (s *steering) frozenChains() (chains []iptables.Chain) {
+func (s *steering) frozenChains() (chains []xtables.Chain) {
 	if s == nil || len(s.frontends) == 0 {
 		return nil
 	}
-	freeze := func(table iptables.Table, builtIn string) {
-		chains = append(chains, iptables.Chain{ChainID: iptables.ChainID{Table: table, Name: iptables.Prefix + builtIn}, Keep: true})
+	freeze := func(table xtables.Table, builtIn string) {
+		chains = append(chains, xtables.Chain{ChainID: xtables.ChainID{Table: table, Name: xtables.Prefix + builtIn}, Keep: true})
 	}
-	freeze(iptables.Raw, "PREROUTING")
+	freeze(xtables.Raw, "PREROUTING")
 	for _, builtIn := range []string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"} {
-		freeze(iptables.Mangle, builtIn)
+		freeze(xtables.Mangle, builtIn)
 	}
 	return chains
 }

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"net/netip"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 

@@ -7,7 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/watch"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/watch"
 )
 
 const apiLimit = 15 * time.Second

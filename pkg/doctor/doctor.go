@@ -8,9 +8,9 @@ import (
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/privileges"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -41,7 +41,7 @@ type examination struct {
 	running  bool
 	families []model.Family
 	// backends has the iptables backends of each family, the host's own first.
-	backends [2][]iptables.Backend
+	backends [2][]xtables.Backend
 
 	check    string
 	findings []Finding

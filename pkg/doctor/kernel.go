@@ -6,9 +6,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kmod"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/kmod"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
 )
 
 // neededModules are those that the proxy or its rules use, whatever the configuration.

@@ -15,7 +15,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
 )
 
 // A node that is ill may drop even its own packets.

@@ -9,15 +9,15 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kmod"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/kmod"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 )
 
 func (x *examination) iptables() string {
 	var programs []string
 	for _, family := range x.families {
-		backends, err := iptables.Survey(family)
+		backends, err := xtables.Survey(family)
 		if err != nil {
 			report := x.warn
 			if family == x.cfg.PrimaryFamily() {
@@ -40,7 +40,7 @@ func (x *examination) iptables() string {
 	return "the proxy uses " + strings.Join(programs, " and ") + ", and no other backend has rules"
 }
 
-func countRules(backend iptables.Backend) (count int) {
+func countRules(backend xtables.Backend) (count int) {
 	for _, rules := range backend.Chains {
 		count += len(rules)
 	}
@@ -52,9 +52,9 @@ var markUse = regexp.MustCompile(`-[mj] (mark|connmark|MARK|CONNMARK) (?:! )?--(
 
 func (x *examination) marks() string {
 	for _, backend := range slices.Concat(x.backends[:]...) {
-		for _, id := range slices.SortedFunc(maps.Keys(backend.Chains), func(a, b iptables.ChainID) int { return cmp.Compare(a.String(), b.String()) }) {
+		for _, id := range slices.SortedFunc(maps.Keys(backend.Chains), func(a, b xtables.ChainID) int { return cmp.Compare(a.String(), b.String()) }) {
 			for _, rule := range backend.Chains[id] {
-				if !iptables.IsOurs(id) {
+				if !xtables.IsOurs(id) {
 					x.examineRule(backend.Program+" chain "+id.String(), id.Name, rule)
 				}
 			}

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 // explainer answers one question in one family.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
 )

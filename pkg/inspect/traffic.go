@@ -6,13 +6,13 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 // maxRealsWithSeries keeps one tenant's Service from swelling every node's scrape.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 

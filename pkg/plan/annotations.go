@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 // tuning is what a Service's annotations ask for. The zero value asks for nothing.

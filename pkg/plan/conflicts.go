@@ -3,8 +3,8 @@ package plan
 import (
 	"net/netip"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 // Claims is all that a plan knows of other Services.

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 )
 
 // candidate is an endpoint of one Service port.

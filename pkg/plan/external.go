@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 func (p *planner) planExternalAddresses(external *tracker.External) {

@@ -3,8 +3,8 @@ package plan
 import (
 	"fmt"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 // frontend is a virtual server that has no endpoints yet.

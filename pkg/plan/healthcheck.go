@@ -3,8 +3,8 @@ package plan
 import (
 	"net/netip"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 func (p *planner) planHealthCheck(endpointSlices []*tracker.Slice) {

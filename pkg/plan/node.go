@@ -5,8 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 // Settings is the configuration that plans depend on.

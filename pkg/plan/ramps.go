@@ -4,8 +4,8 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 // rampSteps is how many shares a full weight has under a slow start. More would

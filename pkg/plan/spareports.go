@@ -4,8 +4,8 @@ import (
 	"hash/fnv"
 	"net/netip"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 // A view's first choice of port follows from what it is for, so that the nodes mostly agree.

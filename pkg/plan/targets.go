@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 // targets finds the slices that serve a Service port, without a walk over all slices and their ports for each.

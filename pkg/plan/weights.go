@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 )
 
 // These bound the work for each endpoint.

@@ -7,12 +7,12 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 // family is the pipeline of one IP family. A change in one does no work in the other.

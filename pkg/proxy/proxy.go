@@ -8,15 +8,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 // Options are a proxy's parts.

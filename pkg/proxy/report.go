@@ -9,8 +9,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
 )

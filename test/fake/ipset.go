@@ -6,7 +6,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 

@@ -7,18 +7,18 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
 // ruleTables is one family's chains, and which of them a built-in chain jumps to.
 type ruleTables struct {
-	chains map[iptables.ChainID][]string
-	jumps  map[iptables.ChainID]bool
+	chains map[xtables.ChainID][]string
+	jumps  map[xtables.ChainID]bool
 }
 
 func newRuleTables() ruleTables {
-	return ruleTables{map[iptables.ChainID][]string{}, map[iptables.ChainID]bool{}}
+	return ruleTables{map[xtables.ChainID][]string{}, map[xtables.ChainID]bool{}}
 }
 
 func (t ruleTables) clone() ruleTables { return ruleTables{maps.Clone(t.chains), maps.Clone(t.jumps)} }
@@ -29,7 +29,7 @@ func (t ruleTables) equal(other ruleTables) bool {
 
 var (
 	setReference   = regexp.MustCompile(`--match-set (\S+)`)
-	chainReference = regexp.MustCompile(`-[jg] (` + iptables.Prefix + `\S+)`)
+	chainReference = regexp.MustCompile(`-[jg] (` + xtables.Prefix + `\S+)`)
 )
 
 func (t ruleTables) refersTo(set string) bool {
@@ -44,12 +44,12 @@ func (t ruleTables) refersTo(set string) bool {
 }
 
 // Chain returns a chain's rules, and whether a built-in chain jumps to it, without counting as a call.
-func (k *Kernel) Chain(family model.Family, id iptables.ChainID) (rules []string, hooked bool) {
+func (k *Kernel) Chain(family model.Family, id xtables.ChainID) (rules []string, hooked bool) {
 	return k.tables[family].chains[id], k.tables[family].jumps[id]
 }
 
 // CopyChains takes the matching chains from another kernel.
-func (k *Kernel) CopyChains(from *Kernel, match func(iptables.ChainID) bool) {
+func (k *Kernel) CopyChains(from *Kernel, match func(xtables.ChainID) bool) {
 	for family, tables := range from.tables {
 		for id, chain := range tables.chains {
 			if match(id) {
@@ -67,20 +67,20 @@ type rules struct {
 }
 
 // Ensure commits table by table, so a failure can leave some written.
-func (r *rules) Ensure(chains []iptables.Chain) (iptables.Outcome, error) {
+func (r *rules) Ensure(chains []xtables.Chain) (xtables.Outcome, error) {
 	if err := r.kernel.read("iptables check"); err != nil {
-		return iptables.Outcome{}, err
+		return xtables.Outcome{}, err
 	}
-	outcome := iptables.Outcome{Repaired: r.written != nil && !r.written.equal(*r.tables)}
+	outcome := xtables.Outcome{Repaired: r.written != nil && !r.written.equal(*r.tables)}
 	r.written = nil
-	for _, table := range []iptables.Table{iptables.Raw, iptables.Mangle, iptables.Filter, iptables.NAT} {
+	for _, table := range []xtables.Table{xtables.Raw, xtables.Mangle, xtables.Filter, xtables.NAT} {
 		next := r.with(table, chains)
 		if next.equal(*r.tables) {
 			continue
 		}
 		outcome.Wrote = true
 		if err := r.kernel.write("iptables restore", func() error { return r.commit(next) }); err != nil {
-			return iptables.Outcome{}, err
+			return xtables.Outcome{}, err
 		}
 	}
 	r.written = new(r.tables.clone())
@@ -88,15 +88,15 @@ func (r *rules) Ensure(chains []iptables.Chain) (iptables.Outcome, error) {
 	return outcome, nil
 }
 
-func (r *rules) Read(match func(iptables.ChainID) bool) (map[iptables.ChainID][]string, error) {
+func (r *rules) Read(match func(xtables.ChainID) bool) (map[xtables.ChainID][]string, error) {
 	chains := maps.Clone(r.tables.chains)
-	maps.DeleteFunc(chains, func(id iptables.ChainID, _ []string) bool { return !match(id) })
+	maps.DeleteFunc(chains, func(id xtables.ChainID, _ []string) bool { return !match(id) })
 	return chains, r.kernel.read("iptables check")
 }
 
 func (*rules) Backend() string { return "iptables-fake" }
 
-func (r *rules) Drifted() (drifted []iptables.ChainID, err error) {
+func (r *rules) Drifted() (drifted []xtables.ChainID, err error) {
 	if r.written == nil {
 		return nil, errors.New("they have not been written")
 	}
@@ -108,10 +108,10 @@ func (r *rules) Drifted() (drifted []iptables.ChainID, err error) {
 	return drifted, r.kernel.read("iptables save")
 }
 
-func (r *rules) with(table iptables.Table, chains []iptables.Chain) ruleTables {
+func (r *rules) with(table xtables.Table, chains []xtables.Chain) ruleTables {
 	next := r.tables.clone()
-	next.remove(func(id iptables.ChainID) bool {
-		return id.Table == table && iptables.IsOurs(id) && !slices.ContainsFunc(chains, func(c iptables.Chain) bool { return c.ChainID == id })
+	next.remove(func(id xtables.ChainID) bool {
+		return id.Table == table && xtables.IsOurs(id) && !slices.ContainsFunc(chains, func(c xtables.Chain) bool { return c.ChainID == id })
 	})
 	for _, chain := range chains {
 		if chain.Table != table {
@@ -120,7 +120,7 @@ func (r *rules) with(table iptables.Table, chains []iptables.Chain) ruleTables {
 		if _, exists := next.chains[chain.ChainID]; !exists || !chain.Keep {
 			next.chains[chain.ChainID] = chain.Rules
 		}
-		if chain.From != "" && chain.Place != iptables.NotYet {
+		if chain.From != "" && chain.Place != xtables.NotYet {
 			next.jumps[chain.ChainID] = true
 		}
 	}
@@ -139,7 +139,7 @@ func (r *rules) commit(next ruleTables) error {
 				}
 			}
 			if match := chainReference.FindStringSubmatch(rule); match != nil {
-				if _, exists := next.chains[iptables.ChainID{Table: id.Table, Name: match[1]}]; !exists {
+				if _, exists := next.chains[xtables.ChainID{Table: id.Table, Name: match[1]}]; !exists {
 					return fmt.Errorf("chain %s does not exist", match[1])
 				}
 			}
@@ -149,18 +149,18 @@ func (r *rules) commit(next ruleTables) error {
 	return nil
 }
 
-func (t ruleTables) remove(match func(iptables.ChainID) bool) {
-	maps.DeleteFunc(t.chains, func(id iptables.ChainID, _ []string) bool { return match(id) })
-	maps.DeleteFunc(t.jumps, func(id iptables.ChainID, _ bool) bool { return match(id) })
+func (t ruleTables) remove(match func(xtables.ChainID) bool) {
+	maps.DeleteFunc(t.chains, func(id xtables.ChainID, _ []string) bool { return match(id) })
+	maps.DeleteFunc(t.jumps, func(id xtables.ChainID, _ bool) bool { return match(id) })
 }
 
 // Find and Remove ignore sharing, as no other program has rules here.
-func (r *rules) Find(match, _ func(iptables.ChainID) bool) ([]iptables.ChainID, error) {
+func (r *rules) Find(match, _ func(xtables.ChainID) bool) ([]xtables.ChainID, error) {
 	ids := slices.Collect(maps.Keys(r.tables.chains))
-	return slices.DeleteFunc(ids, func(id iptables.ChainID) bool { return !match(id) }), r.kernel.read("iptables save")
+	return slices.DeleteFunc(ids, func(id xtables.ChainID) bool { return !match(id) }), r.kernel.read("iptables save")
 }
 
-func (r *rules) Remove(match, _ func(iptables.ChainID) bool) error {
+func (r *rules) Remove(match, _ func(xtables.ChainID) bool) error {
 	return r.kernel.write("iptables restore", func() error {
 		next := r.tables.clone()
 		next.remove(match)

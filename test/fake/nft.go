@@ -5,7 +5,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 

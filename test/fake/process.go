@@ -7,16 +7,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/proxy"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 )
 
 // Process is one run of the pipeline on a fake kernel, with the test as its informers and its loop.

@@ -13,9 +13,9 @@ import (
 	apiruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/klog/v2"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/watch"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/watch"
 	"github.com/ipvs-proxy/ipvs-proxy/test/fake"
 )
 

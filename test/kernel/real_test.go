@@ -10,11 +10,11 @@ import (
 	"testing"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -54,25 +54,25 @@ func opener(t *testing.T) func(model.Family) dataplane.Kernel {
 type lazyRules struct {
 	t      *testing.T
 	family model.Family
-	*iptables.Kernel
+	*xtables.Kernel
 }
 
-func (l *lazyRules) open() *iptables.Kernel {
+func (l *lazyRules) open() *xtables.Kernel {
 	if l.Kernel == nil {
-		l.Kernel = must(iptables.New(l.family))(l.t)
+		l.Kernel = must(xtables.New(l.family))(l.t)
 	}
 	return l.Kernel
 }
 
-func (l *lazyRules) Ensure(chains []iptables.Chain) (iptables.Outcome, error) {
+func (l *lazyRules) Ensure(chains []xtables.Chain) (xtables.Outcome, error) {
 	return l.open().Ensure(chains)
 }
 
-func (l *lazyRules) Find(match, shared func(iptables.ChainID) bool) ([]iptables.ChainID, error) {
+func (l *lazyRules) Find(match, shared func(xtables.ChainID) bool) ([]xtables.ChainID, error) {
 	return l.open().Find(match, shared)
 }
 
-func (l *lazyRules) Remove(match, shared func(iptables.ChainID) bool) error {
+func (l *lazyRules) Remove(match, shared func(xtables.ChainID) bool) error {
 	return l.open().Remove(match, shared)
 }
 

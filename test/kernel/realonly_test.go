@@ -15,9 +15,9 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/conntrack"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/conntrack"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -42,26 +42,26 @@ func TestTCPTimeoutIsOnlyRaisedUnlessConfigured(t *testing.T) {
 
 func TestUnchangedRulesStartNoProcess(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, k fixture) {
-		chains := []iptables.Chain{chain(iptables.Filter, "A", "OUTPUT", "-p udp --dport 1 -j RETURN")}
+		chains := []xtables.Chain{chain(xtables.Filter, "A", "OUTPUT", "-p udp --dport 1 -j RETURN")}
 		must(k.Rules.Ensure(chains))(t)
 		// A packet moves the counters, which is no change.
 		loopback := [...]string{"127.0.0.1", "::1"}[k.Family]
 		run(t, "", "bash", "-c", "echo >/dev/udp/"+loopback+"/1")
 		path := os.Getenv("PATH")
 		t.Setenv("PATH", filepath.Join(t.TempDir(), "empty"))
-		want(t, "outcome", must(k.Rules.Ensure(chains))(t), iptables.Outcome{})
+		want(t, "outcome", must(k.Rules.Ensure(chains))(t), xtables.Outcome{})
 
 		// A replacement of the same size is one.
 		t.Setenv("PATH", path)
 		run(t, "", program(k.Family), "-R", chains[0].Name, "1", "-p", "udp", "--dport", "2", "-j", "RETURN")
-		want(t, "outcome", must(k.Rules.Ensure(chains))(t), iptables.Outcome{Wrote: true, Repaired: true})
-		wantErr(t, k.Rules.Remove(iptables.IsOurs, iptables.None), nil)
+		want(t, "outcome", must(k.Rules.Ensure(chains))(t), xtables.Outcome{Wrote: true, Repaired: true})
+		wantErr(t, k.Rules.Remove(xtables.IsOurs, xtables.None), nil)
 	})
 }
 
 func TestAFlushThatRacesWithOurWriteCountsAsARepair(t *testing.T) {
 	rules, tool := opener(t)(model.IPv4).Rules, program(model.IPv4)
-	chains := []iptables.Chain{chain(iptables.Filter, "A", "OUTPUT", "-j RETURN")}
+	chains := []xtables.Chain{chain(xtables.Filter, "A", "OUTPUT", "-j RETURN")}
 	path, dir := os.Getenv("PATH"), t.TempDir()
 	script := fmt.Sprintf("#!/bin/sh\nPATH='%s'\n%s-restore \"$@\" && %[2]s -F %s\n", path, tool, chains[0].Name)
 	wantErr(t, os.WriteFile(filepath.Join(dir, tool+"-restore"), []byte(script), 0o700), nil)
@@ -70,8 +70,8 @@ func TestAFlushThatRacesWithOurWriteCountsAsARepair(t *testing.T) {
 	wantFailure(t, "a write that was undone at once", err)
 
 	t.Setenv("PATH", path)
-	want(t, "outcome", must(rules.Ensure(chains))(t), iptables.Outcome{Wrote: true, Repaired: true})
-	wantErr(t, rules.Remove(iptables.IsOurs, iptables.None), nil)
+	want(t, "outcome", must(rules.Ensure(chains))(t), xtables.Outcome{Wrote: true, Repaired: true})
+	wantErr(t, rules.Remove(xtables.IsOurs, xtables.None), nil)
 }
 
 func TestRemovalSparesWhatOthersNeed(t *testing.T) {
@@ -90,8 +90,8 @@ func TestRemovalSparesWhatOthersNeed(t *testing.T) {
 -A THEIRS -j HELD
 COMMIT
 `, tool+"-restore", "--noflush")
-	match := func(id iptables.ChainID) bool { return slices.Contains([]string{"SHARED", "HELD", "DOOMED"}, id.Name) }
-	wantErr(t, rules.Remove(match, func(id iptables.ChainID) bool { return id.Name == "SHARED" }), iptables.ErrReferenced)
+	match := func(id xtables.ChainID) bool { return slices.Contains([]string{"SHARED", "HELD", "DOOMED"}, id.Name) }
+	wantErr(t, rules.Remove(match, func(id xtables.ChainID) bool { return id.Name == "SHARED" }), xtables.ErrReferenced)
 	left := slices.DeleteFunc(strings.Split(run(t, "", tool, "-t", "nat", "-S"), "\n"), func(line string) bool {
 		return !strings.HasPrefix(line, "-A") && !strings.HasPrefix(line, "-N")
 	})

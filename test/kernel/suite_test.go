@@ -14,11 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -312,39 +312,39 @@ func TestNftablesTable(t *testing.T) {
 	})
 }
 
-func chain(table iptables.Table, suffix, from string, rules ...string) iptables.Chain {
-	return iptables.Chain{ChainID: iptables.ChainID{Table: table, Name: iptables.Prefix + suffix}, From: from, Rules: rules}
+func chain(table xtables.Table, suffix, from string, rules ...string) xtables.Chain {
+	return xtables.Chain{ChainID: xtables.ChainID{Table: table, Name: xtables.Prefix + suffix}, From: from, Rules: rules}
 }
 
 func TestChains(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, k fixture) {
-		first := chain(iptables.Filter, "A", "INPUT", "-m set --match-set TEST dst -j "+iptables.Prefix+"B")
-		second := chain(iptables.Filter, "B", "", "-j RETURN")
-		ensure := func(rules iptables.Rules, outcome iptables.Outcome, chains ...iptables.Chain) {
+		first := chain(xtables.Filter, "A", "INPUT", "-m set --match-set TEST dst -j "+xtables.Prefix+"B")
+		second := chain(xtables.Filter, "B", "", "-j RETURN")
+		ensure := func(rules xtables.Rules, outcome xtables.Outcome, chains ...xtables.Chain) {
 			t.Helper()
 			want(t, "outcome", must(rules.Ensure(chains))(t), outcome)
 		}
-		_, err := k.Rules.Ensure([]iptables.Chain{first, second})
+		_, err := k.Rules.Ensure([]xtables.Chain{first, second})
 		wantFailure(t, "a rule on a missing set", err)
 		wantErr(t, k.Sets.Create("TEST", ipset.Shape{Type: ipset.Addresses, Family: k.Family}), nil)
-		_, err = k.Rules.Ensure([]iptables.Chain{first})
+		_, err = k.Rules.Ensure([]xtables.Chain{first})
 		wantFailure(t, "a jump to a missing chain", err)
 
-		ensure(k.Rules, iptables.Outcome{Wrote: true}, first, second)
-		ensure(k.Rules, iptables.Outcome{}, first, second)
+		ensure(k.Rules, xtables.Outcome{Wrote: true}, first, second)
+		ensure(k.Rules, xtables.Outcome{}, first, second)
 		wantFailure(t, "destroying a set in use", k.Sets.Destroy("TEST"))
 		other := k.reopen().Rules
-		wantErr(t, other.Remove(func(id iptables.ChainID) bool { return id == first.ChainID }, iptables.None), nil)
-		want(t, "drifted", fmt.Sprint(must(k.Rules.Drifted())(t)), fmt.Sprint([]iptables.ChainID{first.ChainID}))
-		ensure(k.Rules, iptables.Outcome{Wrote: true, Repaired: true}, first, second)
+		wantErr(t, other.Remove(func(id xtables.ChainID) bool { return id == first.ChainID }, xtables.None), nil)
+		want(t, "drifted", fmt.Sprint(must(k.Rules.Drifted())(t)), fmt.Sprint([]xtables.ChainID{first.ChainID}))
+		ensure(k.Rules, xtables.Outcome{Wrote: true, Repaired: true}, first, second)
 		want(t, "drifted after the repair", len(must(k.Rules.Drifted())(t)), 0)
 
-		ensure(k.Rules, iptables.Outcome{Wrote: true}, second)
-		if got := must(other.Find(iptables.IsOurs, iptables.None))(t); !slices.Equal(got, []iptables.ChainID{second.ChainID}) {
+		ensure(k.Rules, xtables.Outcome{Wrote: true}, second)
+		if got := must(other.Find(xtables.IsOurs, xtables.None))(t); !slices.Equal(got, []xtables.ChainID{second.ChainID}) {
 			t.Fatalf("found %v, want only %v", got, second.ChainID)
 		}
 		second.Keep, second.Rules = true, nil
-		ensure(other, iptables.Outcome{}, second)
-		wantErr(t, errors.Join(k.Rules.Remove(iptables.IsOurs, iptables.None), k.Sets.Destroy("TEST")), nil)
+		ensure(other, xtables.Outcome{}, second)
+		wantErr(t, errors.Join(k.Rules.Remove(xtables.IsOurs, xtables.None), k.Sets.Destroy("TEST")), nil)
 	})
 }

@@ -22,15 +22,15 @@ import (
 	"k8s.io/klog/v2"
 	"pgregory.net/rapid"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/test/fake"
 )
 
@@ -240,9 +240,9 @@ func (w *world) tamper(t *rapid.T) {
 			}
 		}
 	case "rules":
-		ok(t, k.Rules.Remove(iptables.IsOurs, iptables.None))
+		ok(t, k.Rules.Remove(xtables.IsOurs, xtables.None))
 	case "sets":
-		ok(t, w.kernel.Open(model.IPv4).Rules.Remove(iptables.IsOurs, iptables.None), w.kernel.Open(model.IPv6).Rules.Remove(iptables.IsOurs, iptables.None))
+		ok(t, w.kernel.Open(model.IPv4).Rules.Remove(xtables.IsOurs, xtables.None), w.kernel.Open(model.IPv6).Rules.Remove(xtables.IsOurs, xtables.None))
 		for _, name := range w.sets(t) {
 			if ok(t, k.Sets.Destroy(name)); chosen() {
 				ok(t, k.Sets.Create(name, ipset.Shape{Type: "hash:mac"}))
@@ -294,8 +294,8 @@ func (w *world) settle(t *rapid.T) {
 	w.process.Check()
 	cold := newKernel(t)
 	// Which spare port a view gets depends on history, so the cold start is told.
-	cold.CopyChains(w.kernel, func(id iptables.ChainID) bool {
-		return strings.HasPrefix(id.Name, iptables.Prefix+"DIVERT-") || strings.HasPrefix(id.Name, iptables.Prefix+"ENTER-")
+	cold.CopyChains(w.kernel, func(id xtables.ChainID) bool {
+		return strings.HasPrefix(id.Name, xtables.Prefix+"DIVERT-") || strings.HasPrefix(id.Name, xtables.Prefix+"ENTER-")
 	})
 	fresh := w.start(cold)
 	fresh.Sync(false)
@@ -353,12 +353,12 @@ func (w *world) watchWrites(t *rapid.T) {
 }
 
 func (w *world) in(set string, frontend model.Frontend) bool {
-	return w.kernel.Contains(iptables.Prefix+[...]string{"4-", "6-"}[model.FamilyOf(frontend.Addr)]+set, ipset.Entry{Frontend: frontend})
+	return w.kernel.Contains(xtables.Prefix+[...]string{"4-", "6-"}[model.FamilyOf(frontend.Addr)]+set, ipset.Entry{Frontend: frontend})
 }
 
 func (w *world) guarded(frontend model.Frontend) bool {
 	for _, hook := range []string{"GUARD", "OUTPUT"} {
-		rules, hooked := w.kernel.Chain(model.FamilyOf(frontend.Addr), iptables.ChainID{Table: iptables.Raw, Name: iptables.Prefix + hook})
+		rules, hooked := w.kernel.Chain(model.FamilyOf(frontend.Addr), xtables.ChainID{Table: xtables.Raw, Name: xtables.Prefix + hook})
 		if !hooked || !slices.ContainsFunc(rules, func(rule string) bool { return strings.Contains(rule, "GUARDED") && strings.HasSuffix(rule, "DROP") }) {
 			return false
 		}

@@ -14,8 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"

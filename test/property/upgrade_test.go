@@ -9,10 +9,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipvs"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/test/fake"
 )
@@ -22,7 +22,7 @@ import (
 var (
 	steered, steeredPod = tcp("198.51.100.1"), tcp("10.0.0.1").AddrPort()
 	steeringRoute       = vip.Local{Kind: vip.Steered, Addr: steered.Addr}
-	steeringChain       = iptables.ChainID{Table: iptables.Raw, Name: "IPVS-PROXY-PREROUTING"}
+	steeringChain       = xtables.ChainID{Table: xtables.Raw, Name: "IPVS-PROXY-PREROUTING"}
 )
 
 // steeringKernel has one connection to an external address, as format 1 served it.
@@ -32,7 +32,7 @@ func steeringKernel(t *testing.T) *fake.Kernel {
 	for _, set := range []string{"IPVS-PROXY-4-SERVERS", "IPVS-PROXY-4-STEERED"} {
 		errs = append(errs, k.Sets.Create(set, ipset.Shape{Type: ipset.Frontends}), k.Sets.Add(set, ipset.Entry{Frontend: steered}))
 	}
-	_, err := k.Rules.Ensure([]iptables.Chain{{ChainID: steeringChain, From: "PREROUTING", Rules: []string{"-m set --match-set IPVS-PROXY-4-STEERED dst,dst -j MARK"}}})
+	_, err := k.Rules.Ensure([]xtables.Chain{{ChainID: steeringChain, From: "PREROUTING", Rules: []string{"-m set --match-set IPVS-PROXY-4-STEERED dst,dst -j MARK"}}})
 	err = errors.Join(errors.Join(errs...), err, k.Sets.Create("IPVS-PROXY-4-PASSED", ipset.Shape{Type: ipset.Frontends}), k.Addresses.Add(steeringRoute, netip.Addr{}),
 		k.IPVS.Create(steered, ipvs.Options{Scheduler: "rr"}), k.IPVS.AddReal(steered, ipvs.RealServer{Addr: steeredPod, RealOptions: ipvs.RealOptions{Weight: 1}}))
 	if err != nil {

@@ -9,10 +9,10 @@ import (
 	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/ipset"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/nft"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -109,7 +109,7 @@ func addCovered(held *dataplane.Holdings, kernel dataplane.Kernel, host Host, li
 
 // Inheritance returns what to take over from kube-proxy, or nil if it has left
 // nothing. The chains are those that exist. The function afterSwitch should see to it that Remove is called.
-func Inheritance(kernel dataplane.Kernel, host Host, chains []iptables.ChainID, afterSwitch func()) (*dataplane.Inheritance, error) {
+func Inheritance(kernel dataplane.Kernel, host Host, chains []xtables.ChainID, afterSwitch func()) (*dataplane.Inheritance, error) {
 	held, err := Held(kernel, host)
 	if err != nil {
 		return nil, err
@@ -122,7 +122,7 @@ func Inheritance(kernel dataplane.Kernel, host Host, chains []iptables.ChainID, 
 		if !slices.ContainsFunc(chains, closesOtherPorts) {
 			return nil
 		}
-		return tolerateReferences(kernel.Rules.Remove(closesOtherPorts, iptables.None))
+		return tolerateReferences(kernel.Rules.Remove(closesOtherPorts, xtables.None))
 	}}
 	for _, local := range held.Locals {
 		inheritance.Bound = append(inheritance.Bound, local.Addr)
@@ -132,8 +132,8 @@ func Inheritance(kernel dataplane.Kernel, host Host, chains []iptables.ChainID, 
 
 // Remove deletes kube-proxy's rules, and then its sets, which are the record of
 // an unfinished take-over. It leaves virtual servers and addresses.
-func Remove(family model.Family, rules iptables.Rules, sets ipset.Sets) error {
-	if err := errors.Join(nft.DeleteTable(family, TableName), tolerateReferences(rules.Remove(IsReplaced, iptables.None))); err != nil {
+func Remove(family model.Family, rules xtables.Rules, sets ipset.Sets) error {
+	if err := errors.Join(nft.DeleteTable(family, TableName), tolerateReferences(rules.Remove(IsReplaced, xtables.None))); err != nil {
 		return err
 	}
 	var failures []error
@@ -148,7 +148,7 @@ func Remove(family model.Family, rules iptables.Rules, sets ipset.Sets) error {
 
 // tolerateReferences accepts a chain that could only be emptied, since it does nothing any more.
 func tolerateReferences(err error) error {
-	if errors.Is(err, iptables.ErrReferenced) {
+	if errors.Is(err, xtables.ErrReferenced) {
 		return nil
 	}
 	return err

@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -14,13 +14,13 @@ const TableName = "kube-proxy"
 // Names are listed one by one, because the kubelet, kube-router and container
 // runtimes also have chains and sets that start with KUBE-.
 var (
-	chainNames = map[iptables.Table][]string{
-		iptables.Mangle: {"KUBE-PROXY-CANARY"},
-		iptables.NAT: {
-			"KUBE-SERVICES", "KUBE-POSTROUTING", iptables.MarkMasq, "KUBE-NODE-PORT", "KUBE-NODEPORTS", "KUBE-LOAD-BALANCER",
+	chainNames = map[xtables.Table][]string{
+		xtables.Mangle: {"KUBE-PROXY-CANARY"},
+		xtables.NAT: {
+			"KUBE-SERVICES", "KUBE-POSTROUTING", xtables.MarkMasq, "KUBE-NODE-PORT", "KUBE-NODEPORTS", "KUBE-LOAD-BALANCER",
 			"KUBE-PROXY-CANARY",
 		},
-		iptables.Filter: {
+		xtables.Filter: {
 			"KUBE-SERVICES", "KUBE-EXTERNAL-SERVICES", "KUBE-FORWARD", "KUBE-NODE-PORT", "KUBE-NODEPORTS", "KUBE-PROXY-FIREWALL",
 			"KUBE-SOURCE-RANGES-FIREWALL", "KUBE-IPVS-FILTER", "KUBE-IPVS-OUT-FILTER", "KUBE-PROXY-CANARY",
 		},
@@ -37,19 +37,19 @@ var (
 )
 
 // IsChain reports whether a chain is kube-proxy's.
-func IsChain(id iptables.ChainID) bool {
-	return slices.Contains(chainNames[id.Table], id.Name) || id.Table == iptables.NAT && perServiceChain.MatchString(id.Name)
+func IsChain(id xtables.ChainID) bool {
+	return slices.Contains(chainNames[id.Table], id.Name) || id.Table == xtables.NAT && perServiceChain.MatchString(id.Name)
 }
 
 // IsShared reports whether other programs may rely on a chain.
-func IsShared(id iptables.ChainID) bool { return id.Name == iptables.MarkMasq }
+func IsShared(id xtables.ChainID) bool { return id.Name == xtables.MarkMasq }
 
 // IsReplaced reports whether a take-over removes a chain.
-func IsReplaced(id iptables.ChainID) bool { return IsChain(id) && !IsShared(id) }
+func IsReplaced(id xtables.ChainID) bool { return IsChain(id) && !IsShared(id) }
 
 // closesOtherPorts matches the chains that would refuse a view on a spare port.
-func closesOtherPorts(id iptables.ChainID) bool {
-	return id.Table == iptables.Filter && (id.Name == "KUBE-IPVS-FILTER" || id.Name == "KUBE-IPVS-OUT-FILTER")
+func closesOtherPorts(id xtables.ChainID) bool {
+	return id.Table == xtables.Filter && (id.Name == "KUBE-IPVS-FILTER" || id.Name == "KUBE-IPVS-OUT-FILTER")
 }
 
 func setName(family model.Family, suffix string) string {

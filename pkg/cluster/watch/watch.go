@@ -1,0 +1,110 @@
+// Package watch feeds the tracker from informers on Services, EndpointSlices
+// and the own Node. Each object is shrunk before it is cached.
+package watch
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Options say what to watch, and whom to tell.
+type Options struct {
+	NodeName string
+	Resync   time.Duration
+	Tracker  *tracker.Tracker
+	// NodeEligible hears whether load balancers should use this node.
+	NodeEligible func(bool)
+	// NodeMissing, unless nil, hears whether the cluster lacks a Node of that name.
+	NodeMissing func(bool)
+	// Changed is called after the tracker has been told of a Service or a slice.
+	Changed func()
+}
+
+const nodesResource = "nodes"
+
+// sources says where to list and watch Services, slices and the Node, in that order.
+func (c *Client) sources(o Options) [3]source {
+	return [...]source{
+		{c.core, "services", func(*metav1.ListOptions) {}, o.Resync},
+		{c.discovery, "endpointslices", func(options *metav1.ListOptions) {
+			options.LabelSelector = discoveryv1.LabelServiceName + ",!" + corev1.IsHeadlessService
+		}, o.Resync},
+		{c.core, nodesResource, func(options *metav1.ListOptions) {
+			options.FieldSelector = fields.OneTermEqualSelector("metadata.name", o.NodeName).String()
+		}, o.Resync},
+	}
+}
+
+// Start runs the informers until ctx ends. They retry for as long as the API
+// server is away. The channel is closed once the tracker has all three first lists.
+func (c *Client) Start(ctx context.Context, o Options) <-chan struct{} {
+	sources := c.sources(o)
+	services, slices, nodes := sources[0], sources[1], sources[2]
+	nodeInformer, nodesListed := c.informOfNode(nodes, o)
+	informers := []cache.Controller{
+		nodeInformer,
+		inform(c, services, tracker.ServiceFrom, func(name model.ServiceName, service *tracker.Service) {
+			metrics.ServiceChanged()
+			o.Tracker.SetService(name, service)
+			o.Changed()
+		}),
+		inform(c, slices, tracker.SliceFrom, func(name model.ServiceName, slice *tracker.Slice) {
+			metrics.EndpointsChanged()
+			o.Tracker.SetSlice(name, slice)
+			o.Changed()
+		}),
+	}
+	listed := make(chan struct{})
+	for _, informer := range informers {
+		go informer.RunWithContext(ctx)
+	}
+	go func() {
+		for _, informer := range informers {
+			select {
+			case <-ctx.Done():
+				return
+			case <-informer.HasSyncedChecker().Done():
+			}
+		}
+		nodesListed()
+		close(listed)
+	}()
+	return listed
+}
+
+// informOfNode also returns what to call after the first list, since an empty one brings no event.
+func (c *Client) informOfNode(from source, o Options) (_ cache.Controller, listed func()) {
+	setMissing := o.NodeMissing
+	if setMissing == nil {
+		setMissing = func(bool) {}
+	}
+	// An event is newer than the list, so it must have the last word.
+	var firstNews sync.Once
+	informer := inform(c, from, nodeFrom, func(_ model.ServiceName, n *node) {
+		firstNews.Do(func() {})
+		setMissing(n == nil)
+		// A deleted Node's last facts go on serving its pods.
+		if o.NodeEligible(n != nil && n.eligible); n != nil {
+			o.Tracker.SetNode(n.Node)
+		}
+	})
+	return informer, func() { firstNews.Do(func() { setMissing(true) }) }
+}
+
+type node struct {
+	tracker.Node
+	eligible bool
+}
+
+func nodeFrom(in *corev1.Node) *node { return &node{tracker.NodeFrom(in), tracker.Eligible(in)} }

@@ -1,0 +1,209 @@
+package ipvs
+
+import (
+	"encoding/binary"
+	"errors"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/direct"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// This file has the calls that are made for every Service. Package direct says why they bypass the library.
+
+// Commands and attributes, from linux/ip_vs.h.
+const (
+	newService, getService               = 1, 4
+	newDest, setDest, delDest, getDest   = 5, 6, 7, 8
+	attrService, attrDest                = 1, 2
+	svcFamily, svcProtocol, svcAddr      = 1, 2, 3
+	svcPort, svcScheduler, svcFlags      = 4, 6, 7
+	svcTimeout, svcNetmask, svcStats64   = 8, 9, 12
+	destAddr, destPort, destForwarding   = 1, 2, 3
+	destWeight, destUpper, destLower     = 4, 5, 6
+	destActive, destInactive, destFamily = 7, 8, 11
+	destStats64                          = 12
+	genlHeaderSize, genlInterfaceVersion = 4, 1
+)
+
+// genlFamily is the number that the kernel gave IPVS when it was loaded.
+type genlFamily uint16
+
+func lookUpGenlFamily() (genlFamily, error) {
+	family, err := bounded.Run(func() (*netlink.GenlFamily, error) { return netlink.GenlFamilyGet("IPVS") })
+	if err != nil {
+		return 0, err
+	}
+	return genlFamily(family.ID), nil
+}
+
+func (k *Kernel) genlFamily() (_ genlFamily, err error) {
+	if k.messageKind == 0 {
+		k.messageKind, err = lookUpGenlFamily()
+	}
+	return k.messageKind, err
+}
+
+// begin starts a command about a frontend, with its options unless they are nil.
+func (m genlFamily) begin(s *direct.Socket, command uint8, flags uint16, f model.Frontend, options *Options) {
+	s.Begin(uint16(m), flags, command, genlInterfaceVersion, 0, 0)
+	s.Nest(attrService, func() {
+		s.Uint16(svcFamily, uint16(bounded.AddressFamily(model.FamilyOf(f.Addr))))
+		s.Uint16(svcProtocol, uint16(f.Protocol))
+		s.Bytes(svcAddr, f.Addr.AsSlice()...)
+		s.Port(svcPort, f.Port)
+		if options != nil {
+			s.Text(svcScheduler, string(options.Scheduler))
+			// The flags, and a mask of those to set.
+			s.Bytes(svcFlags, append(binary.NativeEndian.AppendUint32(make([]byte, 0, 8), options.Flags), 0xff, 0xff, 0xff, 0xff)...)
+			s.Uint32(svcTimeout, options.Timeout)
+			s.Uint32(svcNetmask, options.Netmask)
+		}
+	})
+}
+
+// read parses each object that the kernel sends about a frontend.
+func read[Object any](k *Kernel, command uint8, f model.Frontend, parse func(attributes []byte) Object) ([]Object, error) {
+	m, err := k.genlFamily()
+	if err != nil {
+		return nil, err
+	}
+	flags, attribute := uint16(0), uint16(attrService)
+	if command == getDest {
+		flags, attribute = unix.NLM_F_DUMP, attrDest
+	}
+	return bounded.Call(k.direct, func(s *direct.Socket) (objects []Object, err error) {
+		m.begin(s, command, flags, f, nil)
+		err = s.Send(func(reply []byte) {
+			if objects == nil && command == getDest {
+				objects = make([]Object, 0, 8)
+			}
+			objects = append(objects, parse(direct.Attribute(reply[genlHeaderSize:], attribute)))
+		})
+		return objects, err
+	})
+}
+
+// readServer is read for the virtual server itself.
+func readServer[Object any](k *Kernel, f model.Frontend, parse func(attributes []byte) Object) (object Object, found bool, err error) {
+	objects, err := read(k, getService, f, parse)
+	switch {
+	case errors.Is(err, syscall.ESRCH):
+		return object, false, nil
+	case err != nil || len(objects) == 0:
+		return object, false, err
+	}
+	return objects[0], true, nil
+}
+
+// Get implements Table.
+func (k *Kernel) Get(f model.Frontend) (Options, bool, error) { return readServer(k, f, parseOptions) }
+
+func parseOptions(attributes []byte) (options Options) {
+	for kind, value := range direct.Attributes(attributes) {
+		switch kind {
+		case svcScheduler:
+			options.Scheduler = model.Scheduler(unix.ByteSliceToString(value))
+		case svcFlags:
+			options.Flags = binary.NativeEndian.Uint32(value) &^ flagHashed
+		case svcTimeout:
+			options.Timeout = binary.NativeEndian.Uint32(value)
+		case svcNetmask:
+			options.Netmask = binary.NativeEndian.Uint32(value)
+		}
+	}
+	return options
+}
+
+// RealServers implements Table.
+func (k *Kernel) RealServers(f model.Frontend) ([]RealServer, error) {
+	return read(k, getDest, f, parseReal)
+}
+
+func parseReal(attributes []byte) (r RealServer) {
+	var addr []byte
+	var port uint16
+	for kind, value := range direct.Attributes(attributes) {
+		switch kind {
+		case destAddr:
+			addr = value
+		case destFamily:
+			if binary.NativeEndian.Uint16(value) == unix.AF_INET {
+				addr = addr[:4]
+			}
+		case destPort:
+			port = binary.BigEndian.Uint16(value)
+		case destForwarding:
+			r.Forwarding = binary.NativeEndian.Uint32(value)
+		case destWeight:
+			r.Weight = binary.NativeEndian.Uint32(value)
+		case destUpper:
+			r.UpperThreshold = binary.NativeEndian.Uint32(value)
+		case destLower:
+			r.LowerThreshold = binary.NativeEndian.Uint32(value)
+		case destActive, destInactive:
+			r.Connections += int(binary.NativeEndian.Uint32(value))
+		}
+	}
+	ip, _ := netip.AddrFromSlice(addr)
+	r.Addr = netip.AddrPortFrom(ip, port)
+	return r
+}
+
+func writeAll[Item any](k *Kernel, items []Item, begin func(genlFamily, *direct.Socket, Item)) []error {
+	m, err := k.genlFamily()
+	if err != nil {
+		return slices.Repeat([]error{err}, len(items))
+	}
+	return direct.WriteAll(k.direct, items, func(s *direct.Socket, item Item) { begin(m, s, item) })
+}
+
+// CreateAll implements Table.
+func (k *Kernel) CreateAll(servers []NewServer) []error {
+	return writeAll(k, servers, func(m genlFamily, s *direct.Socket, vs NewServer) {
+		m.begin(s, newService, 0, vs.Frontend, &vs.Options)
+	})
+}
+
+// Create implements Table.
+func (k *Kernel) Create(f model.Frontend, options Options) error {
+	return k.CreateAll([]NewServer{{f, options}})[0]
+}
+
+// AddReals implements Table.
+func (k *Kernel) AddReals(reals []NewReal) []error { return k.writeReals(newDest, reals...) }
+
+// AddReal implements Table.
+func (k *Kernel) AddReal(f model.Frontend, r RealServer) error {
+	return k.writeReals(newDest, NewReal{f, r})[0]
+}
+
+// UpdateReal implements Table.
+func (k *Kernel) UpdateReal(f model.Frontend, r RealServer) error {
+	return k.writeReals(setDest, NewReal{f, r})[0]
+}
+
+// DeleteReal implements Table.
+func (k *Kernel) DeleteReal(f model.Frontend, addr netip.AddrPort) error {
+	return k.writeReals(delDest, NewReal{f, RealServer{Addr: addr}})[0]
+}
+
+func (k *Kernel) writeReals(command uint8, reals ...NewReal) []error {
+	return writeAll(k, reals, func(m genlFamily, s *direct.Socket, r NewReal) {
+		m.begin(s, command, 0, r.Frontend, nil)
+		s.Nest(attrDest, func() {
+			s.Bytes(destAddr, r.Real.Addr.Addr().AsSlice()...)
+			s.Port(destPort, r.Real.Addr.Port())
+			s.Uint32(destForwarding, r.Real.Forwarding)
+			s.Uint32(destWeight, r.Real.Weight)
+			s.Uint32(destUpper, r.Real.UpperThreshold)
+			s.Uint32(destLower, r.Real.LowerThreshold)
+		})
+	})
+}

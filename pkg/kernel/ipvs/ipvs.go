@@ -1,0 +1,152 @@
+// Package ipvs reads and writes the kernel's table of virtual servers.
+package ipvs
+
+import (
+	"fmt"
+	"io"
+	"net/netip"
+
+	mobyipvs "github.com/moby/ipvs"
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/direct"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Table is the IPVS table. Errors are the kernel's: EEXIST for a duplicate,
+// ESRCH for a missing virtual server, ENOENT for a missing real server or scheduler.
+type Table interface {
+	// List may miss or repeat entries while another program writes.
+	List() ([]model.Frontend, error)
+	Get(model.Frontend) (options Options, found bool, err error)
+	Create(model.Frontend, Options) error
+	Update(model.Frontend, Options) error
+	Delete(model.Frontend) error
+
+	// RealServers is empty for a virtual server that does not exist.
+	RealServers(model.Frontend) ([]RealServer, error)
+	AddReal(model.Frontend, RealServer) error
+	UpdateReal(model.Frontend, RealServer) error
+	DeleteReal(model.Frontend, netip.AddrPort) error
+
+	// CreateAll and AddReals are Create and AddReal for many, with an outcome for each.
+	CreateAll([]NewServer) []error
+	AddReals([]NewReal) []error
+
+	Usage(model.Frontend) (usage Usage, found bool, err error)
+}
+
+// NewServer is a virtual server to create.
+type NewServer struct {
+	Frontend model.Frontend
+	Options  Options
+}
+
+// NewReal is a real server to add.
+type NewReal struct {
+	Frontend model.Frontend
+	Real     RealServer
+}
+
+// Options are all the settings of a virtual server, as the kernel holds them.
+type Options struct {
+	Scheduler               model.Scheduler
+	Flags, Timeout, Netmask uint32
+}
+
+// String describes the options for a person.
+func (o Options) String() string {
+	return fmt.Sprintf("scheduler %s, flags %#x, timeout %d s, netmask %#x", o.Scheduler, o.Flags, o.Timeout, o.Netmask)
+}
+
+// Virtual server flags, from linux/ip_vs.h.
+const (
+	flagPersistent = 0x1
+	flagHashed     = 0x2 // the kernel's own bookkeeping
+	flagFallback   = 0x8
+	flagHashPort   = 0x10
+)
+
+// OptionsFor translates a choice of balancing.
+func OptionsFor(family model.Family, balancing model.Balancing) Options {
+	options := Options{Scheduler: balancing.Scheduler, Timeout: balancing.AffinitySeconds, Netmask: 0xffffffff}
+	if family == model.IPv6 {
+		options.Netmask = 128
+	}
+	if balancing.AffinitySeconds > 0 {
+		options.Flags |= flagPersistent
+	}
+	if balancing.Fallback {
+		options.Flags |= flagFallback
+	}
+	if balancing.HashPort {
+		options.Flags |= flagHashPort
+	}
+	return options
+}
+
+// RealServer is a destination as the kernel holds it.
+type RealServer struct {
+	Addr netip.AddrPort
+	RealOptions
+	// Connections counts active and inactive ones. It is only read.
+	Connections int
+}
+
+// RealOptions are the settings of a real server.
+type RealOptions struct {
+	Weight uint32
+	// Forwarding is 0 for NAT.
+	Forwarding                     uint32
+	UpperThreshold, LowerThreshold uint32
+}
+
+// Kernel is the real Table.
+type Kernel struct {
+	conn   *bounded.Conn[*mobyipvs.Handle]
+	direct *bounded.Conn[*direct.Socket]
+	// messageKind is 0 until it is needed.
+	messageKind genlFamily
+}
+
+// New returns the table of this network namespace. Call Load first: the
+// library looks for IPVS only once.
+func New() *Kernel {
+	// The library runs modprobe again and logs its failure, also where none is needed.
+	logrus.SetOutput(io.Discard)
+	return &Kernel{direct: direct.Conn(unix.NETLINK_GENERIC), conn: &bounded.Conn[*mobyipvs.Handle]{
+		Open:  func() (*mobyipvs.Handle, error) { return mobyipvs.New("") },
+		Close: (*mobyipvs.Handle).Close,
+	}}
+}
+
+// List implements Table. It leaves out firewall-mark servers, which are never ours.
+func (k *Kernel) List() ([]model.Frontend, error) {
+	services, err := bounded.Call(k.conn, (*mobyipvs.Handle).GetServices)
+	frontends := make([]model.Frontend, 0, len(services))
+	for _, s := range services {
+		if addr, ok := netip.AddrFromSlice(s.Address); ok && s.FWMark == 0 {
+			frontends = append(frontends, model.Frontend{Addr: addr, Port: s.Port, Protocol: model.Protocol(s.Protocol)})
+		}
+	}
+	return frontends, err
+}
+
+// Update implements Table.
+func (k *Kernel) Update(f model.Frontend, options Options) error {
+	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.UpdateService(service(f, options)) })
+}
+
+// Delete implements Table.
+func (k *Kernel) Delete(f model.Frontend) error {
+	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.DelService(service(f, Options{})) })
+}
+
+func service(f model.Frontend, options Options) *mobyipvs.Service {
+	return &mobyipvs.Service{
+		AddressFamily: uint16(bounded.AddressFamily(model.FamilyOf(f.Addr))), Address: f.Addr.AsSlice(), Port: f.Port, Protocol: uint16(f.Protocol),
+		SchedName: string(options.Scheduler), Flags: options.Flags, Timeout: options.Timeout, Netmask: options.Netmask,
+	}
+}

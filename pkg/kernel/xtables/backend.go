@@ -1,0 +1,150 @@
+package xtables
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+
+	goiptables "github.com/coreos/go-iptables/iptables"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// lockWaitSeconds bounds the wait for the legacy backend's lock.
+const lockWaitSeconds = 10
+
+// mode is the kernel interface behind a program.
+type mode uint8
+
+const (
+	modeNFT mode = iota
+	modeLegacy
+	// modeUnknown is a plain "iptables" without the two named programs beside it.
+	modeUnknown
+)
+
+// backend is one set of iptables programs.
+type backend struct {
+	program string
+	mode    mode
+	family  model.Family
+}
+
+// errNotInstalled reports that no iptables program is on PATH.
+var errNotInstalled = errors.New("iptables is not on PATH: install it, version 1.6.2 or later")
+
+// findBackends returns the usable backends, the host's own first.
+func findBackends(family model.Family) ([]backend, error) {
+	var usable []backend
+	scores := map[mode]int{}
+	failure := errNotInstalled
+	for _, b := range installedBackends(family) {
+		score, err := bounded.Run(b.score)
+		if err != nil {
+			failure = fmt.Errorf("%s does not work (%s): the kernel needs its netfilter modules", b.program, strings.Join(strings.Fields(err.Error()), " "))
+			continue
+		}
+		usable, scores[b.mode] = append(usable, b), score
+	}
+	if len(usable) == 0 {
+		return nil, failure
+	}
+	slices.SortStableFunc(usable, func(a, b backend) int { return cmp.Compare(scores[b.mode], scores[a.mode]) })
+	return usable, nil
+}
+
+func installedBackends(family model.Family) []backend {
+	name := "iptables"
+	if family == model.IPv6 {
+		name = "ip6tables"
+	}
+	missing := func(b backend) bool {
+		_, err := exec.LookPath(b.program)
+		return err != nil
+	}
+	if named := slices.DeleteFunc([]backend{{name + "-nft", modeNFT, family}, {name + "-legacy", modeLegacy, family}}, missing); len(named) > 0 {
+		return named
+	}
+	return slices.DeleteFunc([]backend{{name, modeUnknown, family}}, missing)
+}
+
+// The evidence that the host uses a backend, from none to the kubelet's word.
+const (
+	scoreEmpty = iota
+	scoreHasTables
+	scoreHasOurChains
+	scoreKubeletHint
+)
+
+func (b backend) score() (int, error) {
+	loaded := b.legacyTables()
+	if b.mode == modeLegacy && !slices.Contains(loaded, Mangle) {
+		// Asking would create the table, and make the nft programs warn about it ever after.
+		return min(len(loaded), scoreHasTables), nil
+	}
+	protocol := goiptables.ProtocolIPv4
+	if b.family == model.IPv6 {
+		protocol = goiptables.ProtocolIPv6
+	}
+	tool, err := goiptables.New(goiptables.Path(b.program), goiptables.IPFamily(protocol), goiptables.Timeout(lockWaitSeconds))
+	if err != nil {
+		return 0, err
+	}
+	if !tool.HasRandomFully() {
+		return 0, errors.New("it is older than 1.6.2")
+	}
+	chains, err := tool.ListChains(string(Mangle))
+	switch {
+	case err != nil:
+		return 0, err
+	case slices.Contains(chains, "KUBE-IPTABLES-HINT") || slices.Contains(chains, "KUBE-KUBELET-CANARY"):
+		return scoreKubeletHint, nil
+	case slices.ContainsFunc(chains, func(name string) bool { return IsOurs(ChainID{Mangle, name}) }):
+		return scoreHasOurChains, nil
+	case b.mode == modeLegacy || slices.ContainsFunc(chains, func(name string) bool { return !isBuiltIn(name) }):
+		return scoreHasTables, nil
+	}
+	return scoreEmpty, nil
+}
+
+// legacyTables lists the legacy tables that exist in this network namespace.
+func (b backend) legacyTables() []Table {
+	path := "/proc/net/ip_tables_names"
+	if b.family == model.IPv6 {
+		path = "/proc/net/ip6_tables_names"
+	}
+	// The file is missing until the module is loaded.
+	names, _ := os.ReadFile(path)
+	var loaded []Table
+	for name := range strings.FieldsSeq(string(names)) {
+		loaded = append(loaded, Table(name))
+	}
+	return loaded
+}
+
+func (b backend) save() (*listing, error) {
+	text, err := bounded.Command(nil, b.program+"-save")
+	if err != nil {
+		return nil, err
+	}
+	return parseListing(string(text)), nil
+}
+
+// saveIfUsed spares a process where a backend is known to be empty.
+func (b backend) saveIfUsed() (*listing, error) {
+	if b.mode == modeLegacy && len(b.legacyTables()) == 0 {
+		return &listing{}, nil
+	}
+	return b.save()
+}
+
+func (b backend) restore(script []byte) error {
+	_, err := bounded.Command(script, b.program+"-restore", "--noflush", "--wait="+strconv.Itoa(lockWaitSeconds))
+	return err
+}

@@ -1,0 +1,72 @@
+package xtables
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// placeJump edits the built-in chain if need be, and reports whether the jump was missing.
+func placeJump(edit *edit, chain Chain, present *listing) (missing bool) {
+	if chain.From == "" || chain.Place == NotYet {
+		return false
+	}
+	rules := present.rules[ChainID{chain.Table, chain.From}]
+	jump := "-j " + chain.Name
+	at := slices.Index(rules, jump)
+	if chain.Place == First {
+		if at < 0 {
+			edit.command("-I", chain.From, jump)
+		}
+		return at < 0
+	}
+	end := slices.IndexFunc(rules, isCatchAll)
+	dropsTheRest := end >= 0 || slices.Contains(present.dropping, ChainID{chain.Table, chain.From})
+	if end < 0 {
+		end = len(rules)
+	}
+	if !dropsTheRest || calicoAppends(rules[:end], at) {
+		if at >= 0 {
+			edit.command("-D", chain.From, jump)
+		}
+		return false
+	}
+	if at >= 0 && at < end && !slices.ContainsFunc(rules[at+1:end], mayDrop) {
+		return false
+	}
+	if at >= 0 {
+		edit.command("-D", chain.From, jump)
+	}
+	switch {
+	case end == len(rules):
+		edit.command("-A", chain.From, jump)
+	case at >= 0 && at < end:
+		edit.command("-I", chain.From, strconv.Itoa(end), jump)
+	default:
+		edit.command("-I", chain.From, strconv.Itoa(end+1), jump)
+	}
+	return at < 0
+}
+
+// calicoAppends recognises Felix with chainInsertMode Append, which moves its jump behind any of
+// ours. An accept ahead of it would pass its policies by, so ours, which is at last or -1, must go.
+func calicoAppends(rules []string, last int) bool {
+	calico := slices.IndexFunc(rules, func(rule string) bool { return strings.HasPrefix(target(rule), "cali-") })
+	if last >= 0 {
+		return last < calico
+	}
+	// In its other mode, Felix moves ahead of our first jump.
+	first := slices.IndexFunc(rules, func(rule string) bool { return strings.HasPrefix(target(rule), Prefix) })
+	return first >= 0 && first < calico
+}
+
+// isCatchAll recognises a DROP policy that is written as a rule, as many hosts' firewalls have it.
+func isCatchAll(rule string) bool { return catchAll.MatchString(rule) }
+
+var catchAll = regexp.MustCompile(`^(-m comment --comment ("(\\.|[^"\\])*"|\S+) )?-j (DROP$|REJECT)`)
+
+// mayDrop is false for the rules that Calico insists on having last, so that we do not take turns for ever.
+func mayDrop(rule string) bool {
+	return !slices.Contains([]string{"", "ACCEPT", "MARK", "CONNMARK", "LOG", "NFLOG", "TCPMSS"}, target(rule))
+}
