@@ -3,25 +3,27 @@ package cleanup
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"slices"
-	"syscall"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/reconcile"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/takeover"
 )
 
 // Options say what to clean.
 type Options struct {
 	// Kernels has a nil IPVS where the module is not loaded, and nil Rules where iptables does not work.
-	Kernels []dataplane.Kernel
-	Host    kubeproxy.Host
+	Kernels []kernel.Handles
+	Host    takeover.Host
 	// DryRun, if not nil, gets a line for each object, and nothing is removed.
 	DryRun io.Writer
 }
@@ -37,18 +39,20 @@ type run struct {
 // last, and only if all went well, as they are how a second run finds the rest.
 func Run(options Options) []error {
 	r := &run{Options: options}
-	holdings := make([]dataplane.Holdings, len(r.Kernels))
-	for i, kernel := range r.Kernels {
-		holdings[i] = r.survey(kernel)
-		r.removeServers(kernel, holdings[i].Frontends)
+	holdings := make([]takeover.Holdings, len(r.Kernels))
+	for i, handles := range r.Kernels {
+		holdings[i] = r.survey(handles)
+		if handles.IPVS != nil {
+			r.write(handles, reconcile.Removal(holdings[i].Frontends, nil))
+		}
 	}
 	r.removeLocals(holdings)
 	keepRecord := len(r.failures) > 0
-	for i, kernel := range r.Kernels {
-		r.removeRules(kernel)
+	for i, handles := range r.Kernels {
+		r.removeRules(handles)
 		for _, name := range holdings[i].Sets {
 			if !keepRecord {
-				r.remove("ipset "+name, func() error { return kernel.Sets.Destroy(name) })
+				r.remove("ipset "+name, func() error { return handles.Sets.Destroy(name) })
 			}
 		}
 	}
@@ -71,12 +75,12 @@ func (r *run) remove(what string, remove func() error) {
 	}
 }
 
-func (r *run) survey(kernel dataplane.Kernel) dataplane.Holdings {
-	ours, err := dataplane.Owned(kernel)
+func (r *run) survey(handles kernel.Handles) takeover.Holdings {
+	ours, err := owned(handles)
 	r.failed(err)
-	theirs, err := kubeproxy.Held(kernel, r.Host)
+	theirs, err := takeover.HeldByKubeProxy(handles, r.Host)
 	r.failed(err)
-	all := dataplane.Holdings{
+	all := takeover.Holdings{
 		Frontends: slices.Concat(ours.Frontends, theirs.Frontends), Locals: slices.Concat(ours.Locals, theirs.Locals),
 		Sets: slices.Concat(ours.Sets, theirs.Sets),
 	}
@@ -86,39 +90,60 @@ func (r *run) survey(kernel dataplane.Kernel) dataplane.Holdings {
 	return all
 }
 
-func (r *run) removeServers(kernel dataplane.Kernel, frontends []model.Frontend) {
-	if kernel.IPVS == nil {
-		return
+// owned reads from the kernel what is ours, in any format.
+func owned(handles kernel.Handles) (ours takeover.Holdings, err error) {
+	if ours.Sets, err = iptables.SetNames(handles); err != nil {
+		return takeover.Holdings{}, err
 	}
-	for _, f := range frontends {
-		r.remove("virtual server "+f.String(), func() error {
-			if err := kernel.IPVS.Delete(f); !errors.Is(err, syscall.ESRCH) {
-				return err
-			}
-			return nil
-		})
+	treatments, err := iptables.New(handles).List()
+	if err != nil {
+		return takeover.Holdings{}, err
+	}
+	claimed := map[netip.Addr]bool{}
+	for t := range treatments {
+		switch t.Kind {
+		case firewall.Owned:
+			ours.Frontends = append(ours.Frontends, t.Frontend)
+		case firewall.Claimed:
+			claimed[t.Addr] = true
+		}
+	}
+	locals, err := handles.Addresses.List(handles.Family)
+	if err != nil {
+		return takeover.Holdings{}, fmt.Errorf("listing addresses and routes: %w", err)
+	}
+	for local := range locals {
+		if local.Kind != vip.Bound || local == vip.Anchor || claimed[local.Addr] {
+			ours.Locals = append(ours.Locals, local)
+		}
+	}
+	return ours, nil
+}
+
+// write makes the writes of a removal, one by one, so that each failure names its object.
+func (r *run) write(handles kernel.Handles, writes []reconcile.Write) {
+	k := reconcile.Kernel{Family: handles.Family, IPVS: handles.IPVS, Addresses: handles.Addresses}
+	for i := range writes {
+		r.remove(writes[i].Object(nil), func() error { return k.Send([]*reconcile.Write{&writes[i]}, netip.Addr{})[0] })
 	}
 }
 
 // removeLocals deletes the dummy interface, and all its addresses at a stroke,
 // unless one of them is someone else's.
-func (r *run) removeLocals(holdings []dataplane.Holdings) {
+func (r *run) removeLocals(holdings []takeover.Holdings) {
 	keepLink := len(r.failures) > 0
-	for i, kernel := range r.Kernels {
-		present, err := kernel.Addresses.List(kernel.Family)
+	for i, handles := range r.Kernels {
+		present, err := handles.Addresses.List(handles.Family)
 		for _, local := range holdings[i].Locals {
 			delete(present, local)
 		}
 		keepLink = r.failed(err) || keepLink || len(present) > 0
 	}
-	for i, kernel := range r.Kernels {
-		for _, local := range holdings[i].Locals {
-			if local.Kind != vip.Bound || keepLink || r.DryRun != nil {
-				r.remove(local.String(), func() error { return kernel.Addresses.Delete(local) })
-			}
-		}
-		if found, err := kernel.Addresses.HasSteeringRule(kernel.Family); !r.failed(err) && found {
-			r.remove(fmt.Sprintf("%v ip rule to table %d", kernel.Family, vip.SteeringTable), func() error { return kernel.Addresses.DeleteSteeringRule(kernel.Family) })
+	for i, handles := range r.Kernels {
+		goesWithLink := func(local vip.Local) bool { return local.Kind == vip.Bound && !keepLink && r.DryRun == nil }
+		r.write(handles, reconcile.Removal(nil, slices.DeleteFunc(holdings[i].Locals, goesWithLink)))
+		if found, err := handles.Addresses.HasSteeringRule(handles.Family); !r.failed(err) && found {
+			r.remove(fmt.Sprintf("%v ip rule to table %d", handles.Family, vip.SteeringTable), func() error { return handles.Addresses.DeleteSteeringRule(handles.Family) })
 		}
 	}
 	addresses := r.Kernels[0].Addresses
@@ -127,23 +152,23 @@ func (r *run) removeLocals(holdings []dataplane.Holdings) {
 	}
 }
 
-func (r *run) removeRules(kernel dataplane.Kernel) {
-	for _, name := range []string{nft.TableName, kubeproxy.TableName} {
-		if found, err := nft.HasTable(kernel.Family, name); !r.failed(err) && found {
-			r.remove(fmt.Sprintf("%v nftables table %s", kernel.Family, name), func() error { return nft.DeleteTable(kernel.Family, name) })
+func (r *run) removeRules(handles kernel.Handles) {
+	for _, name := range []string{nft.TableName, takeover.KubeProxyTable} {
+		if found, err := nft.HasTable(handles.Family, name); !r.failed(err) && found {
+			r.remove(fmt.Sprintf("%v nftables table %s", handles.Family, name), func() error { return nft.DeleteTable(handles.Family, name) })
 		}
 	}
-	if kernel.Rules == nil {
+	if handles.Rules == nil {
 		return
 	}
-	match := func(id xtables.ChainID) bool { return xtables.IsOurs(id) || kubeproxy.IsChain(id) }
+	match := func(id xtables.ChainID) bool { return xtables.IsOurs(id) || takeover.IsKubeProxyChain(id) }
 	if r.DryRun == nil {
-		r.remove(fmt.Sprintf("%v chains", kernel.Family), func() error { return kernel.Rules.Remove(match, kubeproxy.IsShared) })
+		r.remove(fmt.Sprintf("%v chains", handles.Family), func() error { return handles.Rules.Remove(match, takeover.IsShared) })
 		return
 	}
-	chains, err := kernel.Rules.Find(match, kubeproxy.IsShared)
+	chains, err := handles.Rules.Find(match, takeover.IsShared)
 	r.failed(err)
 	for _, id := range chains {
-		r.remove(fmt.Sprintf("%v chain %v", kernel.Family, id), nil)
+		r.remove(fmt.Sprintf("%v chain %v", handles.Family, id), nil)
 	}
 }

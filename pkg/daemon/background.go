@@ -8,12 +8,12 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/takeover"
 )
 
 // removeKubeProxy finishes a take-over. It runs beside
@@ -22,7 +22,7 @@ func removeKubeProxy(ctx context.Context, family model.Family, rules xtables.Rul
 	sets := ipset.New()
 	retry := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Steps: 20, Cap: 5 * time.Minute}
 	_ = retry.DelayFunc().Until(ctx, true, true, func(context.Context) (bool, error) {
-		if err := kubeproxy.Remove(family, rules, sets); err != nil {
+		if err := takeover.RemoveKubeProxy(family, rules, sets); err != nil {
 			klog.ErrorS(err, "Could not remove kube-proxy's rules, will try again", "family", family)
 			return false, nil
 		}

@@ -15,11 +15,12 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/watch"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/instance"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
@@ -78,7 +79,11 @@ func (d *daemon) run(ctx context.Context) error {
 	if err := tuneKernel(d.cfg); err != nil {
 		return err
 	}
-	if err := table.SetTimeouts(ipvs.Timeouts{TCP: d.cfg.TCPTimeout, TCPFin: d.cfg.TCPFinTimeout, UDP: d.cfg.UDPTimeout}); err != nil {
+	conntrack, err := sysctl.Host.TCPTimeouts()
+	if err != nil {
+		return fmt.Errorf("reading conntrack's timeouts: %w", err)
+	}
+	if err := table.SetTimeouts(ipvs.Timeouts{TCP: d.cfg.TCPTimeout, TCPFin: d.cfg.TCPFinTimeout, UDP: d.cfg.UDPTimeout}, conntrack.Established); err != nil {
 		return fmt.Errorf("cannot set the IPVS timeouts (%w): use shorter ones", err)
 	}
 	go keepSysctls(ctx, d.cfg, d.families[0])
@@ -101,9 +106,9 @@ func (d *daemon) run(ctx context.Context) error {
 }
 
 // track starts the informers. The channel is closed once they have listed everything.
-func (d *daemon) track(ctx context.Context, client *watch.Client, kernels []dataplane.Kernel) <-chan struct{} {
-	for _, kernel := range kernels {
-		d.families = append(d.families, kernel.Family)
+func (d *daemon) track(ctx context.Context, client *watch.Client, kernels []kernel.Handles) <-chan struct{} {
+	for _, handles := range kernels {
+		d.families = append(d.families, handles.Family)
 	}
 	metrics.Init(d.families)
 	d.monitor = health.NewMonitor(d.cfg.SyncPeriod, d.families)

@@ -13,8 +13,8 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/privileges"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
@@ -66,17 +66,17 @@ func schedulerProbe() func(name model.Scheduler) bool {
 }
 
 // findKernels returns the families that this machine can serve. It writes nothing.
-func findKernels(cfg *config.Config, table *ipvs.Kernel) ([]dataplane.Kernel, error) {
+func findKernels(cfg *config.Config, table *ipvs.Kernel) ([]kernel.Handles, error) {
 	sets, addresses := ipset.New(), vip.New()
 	if _, err := sets.Headers(); err != nil {
 		return nil, fmt.Errorf("this kernel has no ipsets (%w): install the ip_set modules", err)
 	}
-	var kernels []dataplane.Kernel
+	var kernels []kernel.Handles
 	for _, family := range model.Families() {
 		rules, err := rulesFor(family, table)
 		switch {
 		case err == nil:
-			kernels = append(kernels, dataplane.Kernel{Family: family, IPVS: table, Sets: sets, Addresses: addresses, Rules: rules})
+			kernels = append(kernels, kernel.Handles{Family: family, IPVS: table, Sets: sets, Addresses: addresses, Rules: rules})
 			klog.InfoS("Found iptables", "family", family, "program", rules.Backend())
 		case family == cfg.PrimaryFamily():
 			return nil, fmt.Errorf("cannot serve %v: %w", family, err)

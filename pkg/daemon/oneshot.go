@@ -10,16 +10,16 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cleanup"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/instance"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/privileges"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/takeover"
 )
 
 func initOnly(cfg *config.Config) error {
@@ -62,21 +62,21 @@ func cleanUp(cfg *config.Config, out io.Writer) error {
 	return nil
 }
 
-func kernelsToClean() (kernels []dataplane.Kernel, failures []error) {
+func kernelsToClean() (kernels []kernel.Handles, failures []error) {
 	for _, family := range model.Families() {
 		if family == model.IPv6 && !sysctl.Host.IPv6Exists() {
 			continue
 		}
-		kernel := dataplane.Kernel{Family: family, Sets: ipset.New(), Addresses: vip.New()}
+		handles := kernel.Handles{Family: family, Sets: ipset.New(), Addresses: vip.New()}
 		if ipvs.Present() {
-			kernel.IPVS = ipvs.New()
+			handles.IPVS = ipvs.New()
 		}
 		if rules, err := xtables.New(family); err == nil {
-			kernel.Rules = rules
+			handles.Rules = rules
 		} else if family == model.IPv4 || sysctl.Host.IPv6Enabled() {
 			failures = append(failures, fmt.Errorf("%v chains: %w", family, err))
 		}
-		kernels = append(kernels, kernel)
+		kernels = append(kernels, handles)
 	}
 	return kernels, failures
 }
@@ -89,10 +89,10 @@ func summarise(failures []error) error {
 	return errors.New("could not remove " + strings.Join(texts, "; "))
 }
 
-func kubeProxyHost(cfg *config.Config) (kubeproxy.Host, error) {
+func kubeProxyHost(cfg *config.Config) (takeover.Host, error) {
 	addresses, err := vip.NodeAddresses()
 	if err != nil {
-		return kubeproxy.Host{}, fmt.Errorf("listing the node's addresses: %w", err)
+		return takeover.Host{}, fmt.Errorf("listing the node's addresses: %w", err)
 	}
-	return kubeproxy.Host{Addresses: addresses, Excluded: cfg.ExcludeCIDRs}, nil
+	return takeover.Host{Addresses: addresses, Excluded: cfg.ExcludeCIDRs}, nil
 }

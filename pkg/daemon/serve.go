@@ -7,9 +7,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/watch"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/httpserve"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
@@ -23,7 +23,7 @@ func (d *daemon) newInspector(work *proxy.Proxy, client *watch.Client) *inspect.
 		Table: ipvs.New(), IngressOf: vip.New().IngressOf, AwaitChanges: work.AwaitChanges,
 	}
 	for _, k := range work.Kernels {
-		running.Kernels[k.Family] = dataplane.Kernel{Family: k.Family, IPVS: ipvs.New(), Sets: ipset.New(), Addresses: vip.New(), Rules: k.Rules}
+		running.Kernels[k.Family] = kernel.Handles{Family: k.Family, IPVS: ipvs.New(), Sets: ipset.New(), Addresses: vip.New(), Rules: k.Rules}
 		if k.Table != nil {
 			running.Kernels[k.Family].Table, running.Counters[k.Family] = k.Table.Reader(), k.Table.Reader()
 		}

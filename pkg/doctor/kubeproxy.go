@@ -14,8 +14,8 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane/kubeproxy"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/takeover"
 )
 
 // A node that is ill may drop even its own packets.
@@ -101,11 +101,11 @@ func fetch(ctx context.Context, address netip.AddrPort, path string) string {
 
 func (x *examination) hasKubeProxyRules() bool {
 	for _, family := range x.families {
-		if found, _ := nft.HasTable(family, kubeproxy.TableName); found { // A kernel without nftables has none.
+		if found, _ := nft.HasTable(family, takeover.KubeProxyTable); found { // A kernel without nftables has none.
 			return true
 		}
 		for _, backend := range x.backends[family] {
-			if slices.ContainsFunc(slices.Collect(maps.Keys(backend.Chains)), kubeproxy.IsReplaced) {
+			if slices.ContainsFunc(slices.Collect(maps.Keys(backend.Chains)), takeover.IsReplaced) {
 				return true
 			}
 		}

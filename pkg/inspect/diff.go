@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/reconcile"
 )
 
 // Diff lists where the kernel differs from what is wanted. It reports only what
@@ -42,7 +42,7 @@ func (in *Inspector) diffOnce() ([]Difference, error) {
 				wanted[s.Name] = w
 			}
 		}
-		found, err := dataplane.Diff(in.Daemon.Kernels[family], nodes[family].Rules(), wanted)
+		found, err := in.Daemon.Proxy.Compare(in.Daemon.Kernels[family], reconcile.Node{NodeRules: nodes[family].Rules(), Addresses: in.Tracker.Addresses(family)}, wanted)
 		if err != nil {
 			return nil, err
 		}

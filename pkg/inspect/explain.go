@@ -34,7 +34,8 @@ func (in *Inspector) Explain(q Question) ([]Explanation, error) {
 		e, err := x.explainAddress(q.Frontend)
 		return []Explanation{e}, err
 	}
-	if err := in.requireServed(q.Service); err != nil {
+	leftovers := in.leftovers()[q.Service]
+	if err := in.requireServed(q.Service); err != nil && len(leftovers) == 0 {
 		return nil, err
 	}
 	var all []Explanation
@@ -46,6 +47,16 @@ func (in *Inspector) Explain(q Question) ([]Explanation, error) {
 		x, err := in.newExplainer(family, q)
 		if err != nil {
 			return nil, err
+		}
+		for _, leftover := range leftovers {
+			if model.FamilyOf(leftover.Addr) != family {
+				continue
+			}
+			e, err := x.explainAddress(leftover.Frontend)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, e)
 		}
 		input := in.input(q.Service, family)
 		service := x.node.Describe(input)
@@ -118,7 +129,7 @@ func (x *explainer) explainAddress(f model.Frontend) (Explanation, error) {
 			e.Notes = append(e.Notes, messagesOf(service.Problems)...)
 		}
 	}
-	return e, nil
+	return x.correctedByDraining(e, f)
 }
 
 func (x *explainer) explain(input plan.Input, service *plan.Description, dialled *plan.Frontend) (Explanation, error) {
@@ -146,7 +157,7 @@ func (x *explainer) explain(input plan.Input, service *plan.Description, dialled
 		e.Cause, e.Why = route.Cause, x.why(input, dialled, route.Cause)
 	}
 	e.Notes = append(x.notes(dialled, client, view), x.problemsOf(input.Service.Name)...)
-	return e, nil
+	return x.correctedByKernel(e, input.Service.Name, dialled, view)
 }
 
 // why puts a route's cause into words.
@@ -198,7 +209,7 @@ func (x *explainer) notes(dialled *plan.Frontend, client plan.Client, view Front
 }
 
 func (x *explainer) problemsOf(name model.ServiceName) []string {
-	return messagesOf(x.Daemon.Proxy.Problems(name, x.family))
+	return messagesOf(x.Daemon.Proxy.Applied(name, x.family).Problems())
 }
 
 func messagesOf(problems []plan.Problem) []string {

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
@@ -40,7 +40,7 @@ type Daemon struct {
 	Arguments []string
 	// These are handles that nothing else uses, but for the Rules that the proxy writes with.
 	Table   ipvs.Table
-	Kernels [2]dataplane.Kernel
+	Kernels [2]kernel.Handles
 	// Counters has nil for a kernel without nf_tables.
 	Counters  [2]nft.Table
 	IngressOf func(source netip.Addr) (vip.Ingress, error)
@@ -63,7 +63,7 @@ func (in *Inspector) input(name model.ServiceName, family model.Family) plan.Inp
 	input := plan.Input{Claims: in.Tracker}
 	input.Service, input.Slices = in.Tracker.Lookup(name)
 	if in.Daemon != nil {
-		input.Ramps, input.Now = in.Daemon.Proxy.Ramps(name, family), in.Daemon.Proxy.Now()
+		input.Known, input.Now = in.Daemon.Proxy.Known(name, family), in.Daemon.Proxy.Now()
 		input.Diverts = in.Daemon.Proxy.Diverts(family)
 	}
 	return input

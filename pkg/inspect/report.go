@@ -4,7 +4,6 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
 )
@@ -63,7 +62,8 @@ type Problem struct {
 	Message string      `json:"message"`
 }
 
-// Service is what a node has, or would have, for one Service.
+// Service is what a node has, or would have, for one Service. Its name is empty
+// for the frontends that still drain from Services that the proxy never saw.
 type Service struct {
 	Namespace string     `json:"namespace"`
 	Name      string     `json:"name"`
@@ -86,6 +86,8 @@ type Frontend struct {
 	VirtualServer netip.AddrPort `json:"virtualServer,omitzero"`
 	// Fate is that of a connection which is admitted, and not diverted to the InsideView.
 	Fate plan.Fate `json:"fate"`
+	// Draining says that the Service no longer has it, and that it stays only for its open connections.
+	Draining bool `json:"draining,omitempty"`
 	// Missing says that the kernel lacks it.
 	Missing   bool       `json:"missing,omitempty"`
 	Endpoints []Endpoint `json:"endpoints"`
@@ -167,9 +169,9 @@ type Explanation struct {
 
 // Difference is a kernel object that is not as wanted.
 type Difference struct {
-	Family  string          `json:"family"`
-	Kind    model.Kind      `json:"kind"`
-	State   dataplane.State `json:"state"`
-	Service string          `json:"service,omitempty"`
-	Object  string          `json:"object"`
+	Family  string      `json:"family"`
+	Kind    model.Kind  `json:"kind"`
+	State   model.State `json:"state"`
+	Service string      `json:"service,omitempty"`
+	Object  string      `json:"object"`
 }

@@ -15,15 +15,22 @@ func (in *Inspector) Services(filter model.ServiceName) ([]Service, error) {
 	if err := in.requireListed(); err != nil {
 		return nil, err
 	}
-	names := []model.ServiceName{filter}
+	names, leftovers := []model.ServiceName{filter}, in.leftovers()
 	if filter.Name == "" {
 		names = nil
+		for name := range leftovers {
+			if filter.Namespace == "" || filter.Namespace == name.Namespace {
+				names = append(names, name)
+			}
+		}
 		for _, s := range in.Tracker.Services() {
 			if !s.OtherProxy && (filter.Namespace == "" || filter.Namespace == s.Name.Namespace) {
 				names = append(names, s.Name)
 			}
 		}
-	} else if err := in.requireServed(filter); err != nil {
+		slices.SortFunc(names, model.ServiceName.Compare)
+		names = slices.Compact(names)
+	} else if err := in.requireServed(filter); err != nil && len(leftovers[filter]) == 0 {
 		return nil, err
 	}
 	nodes, services := in.nodes(), make([]Service, len(names))
@@ -39,6 +46,13 @@ func (in *Inspector) Services(filter model.ServiceName) ([]Service, error) {
 				}
 				s.Frontends = append(s.Frontends, f)
 			}
+		}
+		for _, leftover := range leftovers[name] {
+			f, err := in.drainingFrontend(leftover)
+			if err != nil {
+				return nil, err
+			}
+			s.Frontends = append(s.Frontends, f)
 		}
 		services[i] = s
 	}
@@ -104,8 +118,11 @@ func stateOf(e plan.Endpoint) State {
 	return Ready
 }
 
-// removed is for a real server that no plan knows any more.
-const removed plan.Exclusion = "Removed"
+// These are for real servers that no plan knows any more.
+const (
+	removed         plan.Exclusion = "Removed"
+	frontendRemoved plan.Exclusion = "FrontendRemoved"
+)
 
 var exclusions = map[plan.Exclusion]string{
 	plan.NotReady:           "it is not ready",
@@ -118,6 +135,7 @@ var exclusions = map[plan.Exclusion]string{
 	plan.HintedElsewhere:    "its topology hint names another node or zone",
 	plan.PastLimit:          "the Service has too many endpoints",
 	plan.PortMismatch:       "its EndpointSlice has no port of this name and protocol",
+	frontendRemoved:         "the Service no longer has this frontend",
 	removed:                 "it has left the EndpointSlices",
 }
 

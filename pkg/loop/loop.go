@@ -15,7 +15,7 @@ type Work interface {
 	Sync(retry bool) Outcome
 	// Check makes the cheap checks for drift, and starts a round of the deep audit.
 	Check() Outcome
-	// Investigate follows up the kernel's reports of lost objects.
+	// Investigate follows up the kernel's reports of lost objects, and looks for losses that cannot wait for a Check.
 	Investigate() Outcome
 	// Audit takes one short step of the deep audit, and reports whether the round goes on.
 	Audit() (more bool, outcome Outcome)
@@ -53,6 +53,9 @@ const (
 	eagerAudits = 16
 	// investigationGap bounds the cost of a program that keeps deleting what we add.
 	investigationGap = 500 * time.Millisecond
+	// Without a report, investigations are vigilGap apart, and rest for vigilRest times as long as they took.
+	vigilGap  = time.Second
+	vigilRest = 20
 )
 
 // Loop runs Work. Changed and Disturbed may be called from any goroutine.
@@ -90,7 +93,7 @@ func signal(c chan<- struct{}) {
 func (l *Loop) Run(ctx context.Context, work Work, watchdog Watchdog) {
 	l.work = work
 	// Checking twice a period leaves the other half for the repair.
-	l.syncAt, l.checkAt = time.Now(), time.Now().Add(l.period/2)
+	l.syncAt, l.checkAt, l.investigateAt = time.Now(), time.Now().Add(l.period/2), time.Now().Add(vigilGap)
 	select {
 	case <-l.changed:
 	default:
@@ -136,8 +139,9 @@ func (l *Loop) step() {
 		l.retryAt = time.Time{}
 		l.note(l.work.Sync(true))
 	case due(l.investigateAt):
-		l.investigateAt, l.lastInvestigation = time.Time{}, time.Now()
+		l.lastInvestigation = time.Now()
 		l.note(l.work.Investigate())
+		l.investigateAt = time.Now().Add(max(vigilGap, vigilRest*time.Since(l.lastInvestigation)))
 	case due(l.auditAt):
 		l.audit()
 	case due(l.work.AdvanceDue()):

@@ -32,6 +32,9 @@ func Init(families []model.Family) {
 			current.writes.WithLabelValues(label, string(kind))
 			current.repairs.WithLabelValues(label, string(kind))
 		}
+		for _, reason := range model.EndReasons() {
+			current.ended.WithLabelValues(label, string(reason))
+		}
 		Queued(family) // The first sync is due.
 		SetNoLocalEndpoints(family, 0, 0)
 		SetState(family, 0, 0, 0)
@@ -92,6 +95,11 @@ func Wrote(family model.Family, kind model.Kind, repair bool) {
 	if repair {
 		current.repairs.WithLabelValues(family.String(), string(kind)).Inc()
 	}
+}
+
+// Ended counts connections that the proxy has ended.
+func Ended(family model.Family, reason model.EndReason, connections int) {
+	current.ended.WithLabelValues(family.String(), string(reason)).Add(float64(connections))
 }
 
 // SetState records the number of virtual servers, of draining real servers

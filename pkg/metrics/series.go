@@ -31,7 +31,7 @@ type series struct {
 	restoreFailures, conntrackDeleted            *prometheus.CounterVec
 	healthz, livez                               *prometheus.CounterVec
 
-	writes, repairs                   *prometheus.CounterVec
+	writes, repairs, ended            *prometheus.CounterVec
 	virtualServers, draining, failing *prometheus.GaugeVec
 	failingWatches                    *prometheus.GaugeVec
 	nodeMissing                       prometheus.Gauge
@@ -88,6 +88,8 @@ func (s *series) defineOwn() {
 		"Kernel objects added, changed or deleted.", familyLabel, "kind")
 	s.repairs = s.counter("ipvsproxy_repairs_total",
 		"Kernel objects that another program changed and the proxy restored.", familyLabel, "kind")
+	s.ended = s.counter("ipvsproxy_ended_connections_total",
+		"Connections and UDP flows that the proxy has ended.", familyLabel, "reason")
 	s.virtualServers = s.gauge("ipvsproxy_virtual_servers",
 		"IPVS virtual servers that the proxy owns.", familyLabel)
 	s.draining = s.gauge("ipvsproxy_draining_real_servers",

@@ -1,5 +1,5 @@
 // Package model is the vocabulary that the stages share: frontends, and the
-// virtual servers that plan asks for and dataplane writes. It does no I/O and
+// virtual servers that plan asks for and reconcile writes. It does no I/O and
 // knows nothing of Kubernetes.
 package model
 

@@ -1,6 +1,10 @@
 package model
 
-import "net/netip"
+import (
+	"iter"
+	"maps"
+	"net/netip"
+)
 
 // Views are where a frontend's clients are diverted to. An invalid one is none.
 type Views struct {
@@ -10,14 +14,18 @@ type Views struct {
 // Diverts are those that the kernel has. Nobody changes them, and nil has none.
 type Diverts struct {
 	views   map[Frontend]Views
-	targets map[Frontend]bool
+	sources map[Frontend][]Frontend
 }
 
 // NewDiverts takes a map that nobody changes any more.
 func NewDiverts(views map[Frontend]Views) *Diverts {
-	d := &Diverts{views: views, targets: make(map[Frontend]bool, len(views))}
+	d := &Diverts{views: views, sources: make(map[Frontend][]Frontend, len(views))}
 	for f, to := range views {
-		d.targets[FrontendAt(to.Inside, f.Protocol)], d.targets[FrontendAt(to.Outside, f.Protocol)] = true, true
+		for _, view := range [...]netip.AddrPort{to.Inside, to.Outside} {
+			if at := FrontendAt(view, f.Protocol); view.IsValid() {
+				d.sources[at] = append(d.sources[at], f)
+			}
+		}
 	}
 	return d
 }
@@ -30,5 +38,18 @@ func (d *Diverts) Of(f Frontend) Views {
 	return d.views[f]
 }
 
-// LeadTo reports whether some frontend is diverted to this one.
-func (d *Diverts) LeadTo(view Frontend) bool { return d != nil && d.targets[view] }
+// To returns the frontends that are diverted to a view.
+func (d *Diverts) To(view Frontend) []Frontend {
+	if d == nil {
+		return nil
+	}
+	return d.sources[view]
+}
+
+// All yields each frontend that is diverted.
+func (d *Diverts) All() iter.Seq2[Frontend, Views] {
+	if d == nil {
+		return func(func(Frontend, Views) bool) {}
+	}
+	return maps.All(d.views)
+}

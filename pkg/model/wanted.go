@@ -11,9 +11,8 @@ type Wanted struct {
 	VirtualServers []VirtualServer
 	// OpenPorts are ports of the proxy's own that the firewall must admit.
 	OpenPorts []Frontend
-	// Terminating lists, in order, the endpoints that are shutting down. Once
-	// one leaves this list its pod is gone, and draining it can be cut short.
-	Terminating []netip.Addr
+	// StillServing lists, in order, the endpoints that serve while they terminate. Their UDP flows stay.
+	StillServing []netip.Addr
 }
 
 // Equal reports whether both ask for the same. Either may be nil.
@@ -22,7 +21,7 @@ func (w *Wanted) Equal(other *Wanted) bool {
 		return w == other
 	}
 	return slices.EqualFunc(w.VirtualServers, other.VirtualServers, VirtualServer.equal) &&
-		slices.Equal(w.OpenPorts, other.OpenPorts) && slices.Equal(w.Terminating, other.Terminating)
+		slices.Equal(w.OpenPorts, other.OpenPorts) && slices.Equal(w.StillServing, other.StillServing)
 }
 
 // VirtualServer is one frontend, with all that decides the fate of its packets.
@@ -112,8 +111,9 @@ const (
 // Balancing says how a virtual server picks a real server.
 type Balancing struct {
 	Scheduler Scheduler
-	// WhileDraining, unless it is empty, stands in for Scheduler while real servers drain.
+	// WhileDraining, unless it is empty, stands in for Scheduler while more real servers drain than DrainingRoom.
 	WhileDraining Scheduler
+	DrainingRoom  uint32
 	// MaxConnections caps each real server. Zero is no cap.
 	MaxConnections uint32
 	// AffinitySeconds pins a client to its real server. Zero is off.

@@ -135,7 +135,7 @@ func (p *planner) realServers(v *view) []model.RealServer {
 	for i := range reals {
 		c := endpoints[(first+i)%len(endpoints)]
 		// A weight of 0 gets here only if all are 0.
-		weight := uint32(max(c.weight, 1)) * p.Ramps.share(c.Endpoint)
+		weight := uint32(max(c.weight, 1)) * p.share(c.Endpoint)
 		switch {
 		case v.localFirst && p.isLocal(c):
 			weight *= spillFactor

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/endpoints"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -206,7 +207,7 @@ func TestPreferLocalViews(t *testing.T) {
 
 func TestRamps(t *testing.T) {
 	start := time.Unix(1000, 0)
-	var ramps *Ramps
+	var ramps *endpoints.Known
 	for _, step := range []struct {
 		at        int
 		endpoints []string
@@ -225,7 +226,7 @@ func TestRamps(t *testing.T) {
 		{9001, []string{"1 pod=new", "2"}, "wrr 1=10 2=1", 9011},
 	} {
 		p := planFor(annotated("slow-start=90s"), pods(step.endpoints...), func(s *scene) { s.ramps, s.now = ramps, start.Add(time.Duration(step.at)*time.Second) })
-		ramps = p.Ramps
+		ramps = p.Known
 		if due := int(max(ramps.Due.Sub(start), 0) / time.Second); weighed(p) != step.want || due != step.due {
 			t.Errorf("at %d s: got %q, due at %d s; want %q, due at %d s", step.at, weighed(p), due, step.want, step.due)
 		}

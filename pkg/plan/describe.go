@@ -85,7 +85,7 @@ func (p *planner) describe(f frontend, port tracker.Port, v view) {
 	spills := v.localFirst && slices.ContainsFunc(v.chosen, p.isLocal)
 	for _, c := range v.chosen {
 		described.Endpoints = append(described.Endpoints, Endpoint{
-			Endpoint: c.Endpoint, Target: c.addrPort(), Weight: weights[c.addrPort()], Ramping: p.Ramps.rising(c.Endpoint), Spare: spills && !p.isLocal(c),
+			Endpoint: c.Endpoint, Target: c.addrPort(), Weight: weights[c.addrPort()], Ramping: p.isRamping(c.Endpoint), Spare: spills && !p.isLocal(c),
 		})
 	}
 	leftOut := v.leftOut[:min(len(v.leftOut), p.roomForLeftOut())]

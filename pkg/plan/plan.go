@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/endpoints"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -18,8 +19,8 @@ type Input struct {
 	Service *tracker.Service
 	Slices  []*tracker.Slice
 	Claims  Claims
-	// Ramps are those of the Service's previous plan.
-	Ramps *Ramps
+	// Known is what the node has learned of its endpoints, or nil.
+	Known *endpoints.Known
 	Now   time.Time
 	// Diverts say which spare ports are in use, and for what.
 	Diverts *model.Diverts
@@ -32,8 +33,8 @@ type Plan struct {
 	Problems []Problem
 	// NoLocal counts the ports that have a Local policy and no endpoint on this node.
 	NoLocal NoLocal
-	// Ramps is nil unless the Service has a slow start.
-	Ramps *Ramps
+	// Known replaces that of the Input. It is nil unless the Service has a slow start.
+	Known *endpoints.Known
 }
 
 // NoLocal is a count for each traffic policy.
@@ -81,13 +82,13 @@ func (n *Node) plan(in Input, description *Description) Plan {
 		p.report(FrontendConflict, fmt.Sprintf("ClusterIP %v belongs to the older Service %v", p.clusterIP, owner.Name))
 		return p.Plan
 	}
-	p.Wanted = &model.Wanted{Terminating: n.addressesOf(in.Slices, func(e *tracker.Endpoint) bool { return e.Terminating })}
+	p.Wanted = &model.Wanted{StillServing: n.addressesOf(in.Slices, func(e *tracker.Endpoint) bool { return e.Terminating && e.Serving })}
 	if service.External != nil {
 		p.reportInvalid(service.External.Invalid)
 		p.planExternalAddresses(service.External)
 	}
 	p.chooseBalancing(in.Slices)
-	p.trackRamps(in.Slices, in.Ramps)
+	p.trackRamps(in.Slices, in.Known)
 	targets := targetsOf(in.Slices, n.family)
 	for _, port := range limited(p, service.Ports, maxPorts, "ports") {
 		if p.considered > maxConsidered {

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/endpoints"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -26,7 +27,7 @@ type scene struct {
 	slices    []*discoveryv1.EndpointSlice
 	family    model.Family
 	addresses []netip.Addr
-	ramps     *Ramps
+	ramps     *endpoints.Known
 	now       time.Time
 }
 
@@ -64,7 +65,7 @@ func inScene(use func(*Node, Input), edits ...edit) {
 	cluster.Take(s.family, func(c tracker.Changes) {
 		for _, change := range c.Services {
 			if change.Name.Name == "web" {
-				use(NewNode(&s.settings, s.family, c.Node, c.Addresses), Input{Service: change.Service, Slices: change.Slices, Claims: c.Claims, Ramps: s.ramps, Now: s.now, Diverts: s.diverts})
+				use(NewNode(&s.settings, s.family, c.Node, c.Addresses), Input{Service: change.Service, Slices: change.Slices, Claims: c.Claims, Known: s.ramps, Now: s.now, Diverts: s.diverts})
 			}
 		}
 	})
@@ -344,7 +345,7 @@ func TestHealthCheckCountsDistinctReadyLocalEndpoints(t *testing.T) {
 	p := planFor(loadBalancer(), externalLocal, pods("1 here", "2 here terminating", "3"), pods("1 here", "4 here"), func(s *scene) {
 		s.service.Spec.HealthCheckNodePort = 31000
 	})
-	if got := fmt.Sprint(p.Health, p.Wanted.OpenPorts, p.Wanted.Terminating); got != "{31000 2 []} [172.16.0.1:31000/tcp 192.168.0.1:31000/tcp 203.0.113.1:31000/tcp] [10.244.0.2]" {
+	if got := fmt.Sprint(p.Health, p.Wanted.OpenPorts, p.Wanted.StillServing); got != "{31000 2 []} [172.16.0.1:31000/tcp 192.168.0.1:31000/tcp 203.0.113.1:31000/tcp] [10.244.0.2]" {
 		t.Error(got)
 	}
 }

@@ -43,7 +43,7 @@ const (
 // Cause is why a connection is not served. It is a stable word, which commands print as JSON.
 type Cause string
 
-// The causes. The last two are for what is no Service's frontend.
+// The causes. The last three are for what is no Service's frontend.
 const (
 	NoEndpoints       Cause = "NoEndpoints"
 	NoUsableEndpoints Cause = "NoUsableEndpoints"
@@ -51,6 +51,8 @@ const (
 	SourceRanges      Cause = "SourceRanges"
 	LocalPolicy       Cause = "LocalPolicy"
 	ClosedPort        Cause = "ClosedPort"
+	NotProgrammed     Cause = "NotProgrammed"
+	Draining          Cause = "Draining"
 	NodePortAddress   Cause = "NodePortAddress"
 	NoService         Cause = "NoService"
 )
@@ -98,7 +100,7 @@ func (d *Description) Closes(f model.Frontend) bool {
 }
 
 // Route reads, from a frontend's handling, what the node does with a client's connection to it.
-// The dataplane's nat rules act on the same handling, and TestRoutingTable holds the two together.
+// The firewall's nat rules act on the same handling, and TestRoutingTable holds the two together.
 func (n *Node) Route(service *Description, dialled *Frontend, client Client) Route {
 	if client.Class == FromPod && !n.DetectsPods() {
 		client.Class = FromOutside

@@ -10,8 +10,10 @@ import (
 type traits struct {
 	// weighted is the twin of a scheduler that takes all weights for equal.
 	weighted model.Scheduler
-	// whileDraining replaces a scheduler that would refuse the clients of a draining real server.
+	// whileDraining replaces a scheduler that would refuse clients because real servers drain.
 	whileDraining model.Scheduler
+	// drainingRoom says how many it can bear beside so many live ones. Nil means none.
+	drainingRoom func(live int) int
 
 	// hashes says that the client's address decides, so that the nodes must agree on the order of endpoints.
 	hashes bool
@@ -39,8 +41,10 @@ var schedulers = map[model.Scheduler]traits{
 	"lblc":  {ramps: true},
 	"lblcr": {ramps: true},
 	"twos":  {ramps: true},
-	"sh":    {hashes: true, slots: 256},
-	"mh":    {hashes: true, ramps: true, maxEndpoints: 3000},
+	// A draining real server keeps its slots. In sh, those ahead of the first live one can take them all.
+	"sh": {hashes: true, slots: 256, whileDraining: "wrr", drainingRoom: func(int) int { return 255 }},
+	// The table of mh holds 4,093, and a client that hashes to a draining one tries that many others at random.
+	"mh": {hashes: true, ramps: true, maxEndpoints: 3000, whileDraining: "wrr", drainingRoom: func(live int) int { return max(min(4090-live, 256*live), 256) }},
 	// Like dh, fo sends all of a frontend's clients to one real server.
 	"dh":  {ignoresWeights: true, whileDraining: "fo"},
 	"ovf": {weightIsLimit: true},

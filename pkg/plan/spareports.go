@@ -44,7 +44,7 @@ func (p *planner) keepsSpare(stored netip.AddrPort, protocol model.Protocol) boo
 func (p *planner) newSpare(port uint16, protocol model.Protocol) uint16 {
 	for {
 		spare := model.Frontend{Addr: p.clusterIP, Port: port, Protocol: protocol}
-		if port != 0 && !p.service.HasPort(port, protocol) && !p.diverts.LeadTo(spare) && p.take(spare) {
+		if port != 0 && !p.service.HasPort(port, protocol) && len(p.diverts.To(spare)) == 0 && p.take(spare) {
 			return port
 		}
 		p.lastSpare--

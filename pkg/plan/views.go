@@ -66,6 +66,9 @@ func (p *planner) complete(v view) view {
 		v.selection = v.keep(func(c candidate) bool { return isAmong(kept, c.addrPort()) }, PastLimit)
 	}
 	v.reals = p.realServers(&v)
+	if room := schedulers[v.balancing.Scheduler].drainingRoom; room != nil {
+		v.balancing.DrainingRoom = uint32(room(len(v.reals)))
+	}
 	if len(v.reals) == 0 {
 		v.verdict = model.Refuse
 	}

@@ -5,23 +5,29 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/endpoints"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/iptables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/reconcile"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/takeover"
 )
 
 // family is the pipeline of one IP family. A change in one does no work in the other.
 type family struct {
 	*Options
-	id        model.Family
-	dataplane *dataplane.Dataplane
+	id         model.Family
+	firewall   *iptables.Firewall
+	reconciler *reconcile.Reconciler
+	endpoints  *endpoints.Store
 
-	// planned is set once every Service has been handed to the dataplane, and
+	// planned is set once every Service has been handed to the reconciler, and
 	// serving once they have been written.
 	planned, serving bool
 	// err is why the family as a whole is not in sync.
@@ -30,33 +36,29 @@ type family struct {
 	// triggers are the times of endpoint changes that are not written yet.
 	triggers []time.Time
 
-	// These have only the Services that there is something to say about.
-	failures      map[model.ServiceName]*failure
-	unboundChecks map[model.ServiceName]unboundCheck
-	noLocal       map[model.ServiceName]plan.NoLocal
-	noLocalTotal  plan.NoLocal
-	// rising says when a Service's weights next rise, and rampsDue when the first does.
-	rising   map[model.ServiceName]time.Time
-	rampsDue time.Time
+	// troubled has the Services whose record has a failure, and noLocal adds up all records.
+	troubled sets.Set[model.ServiceName]
+	noLocal  plan.NoLocal
 
 	// mu guards what other goroutines read. The loop alone writes it, and reads it without the lock.
-	mu       sync.Mutex
-	status   Status
-	problems map[model.ServiceName][]plan.Problem
-	ramps    map[model.ServiceName]*plan.Ramps
+	mu               sync.Mutex
+	status           Status
+	applied          map[model.ServiceName]Applied
+	leftovers        []reconcile.Leftover
+	leftoversVersion int
 }
 
-func newFamily(options *Options, kernel Kernel) *family {
+func newFamily(options *Options, k Kernel) *family {
 	f := &family{
-		Options: options, id: kernel.Family,
-		problems: map[model.ServiceName][]plan.Problem{}, failures: map[model.ServiceName]*failure{},
-		unboundChecks: map[model.ServiceName]unboundCheck{}, noLocal: map[model.ServiceName]plan.NoLocal{},
-		rising: map[model.ServiceName]time.Time{}, ramps: map[model.ServiceName]*plan.Ramps{}, status: Status{Family: kernel.Family},
+		Options: options, id: k.Family, firewall: iptables.New(k.Handles), endpoints: endpoints.NewStore(),
+		troubled: sets.New[model.ServiceName](), applied: map[model.ServiceName]Applied{}, status: Status{Family: k.Family},
 	}
-	f.dataplane = dataplane.New(kernel.Kernel, f, options.Now)
-	if kernel.Inheritance != nil {
-		f.dataplane.Inherit(*kernel.Inheritance)
+	predecessors := []reconcile.Predecessor{takeover.NewFormatOne(k.Handles, f.firewall)}
+	if k.KubeProxy != nil {
+		predecessors = append(predecessors, k.KubeProxy)
 	}
+	written := reconcile.Kernel{Family: k.Family, IPVS: k.IPVS, Addresses: k.Addresses, Flows: k.Flows, Firewall: f.firewall}
+	f.reconciler = reconcile.New(written, f, options.Now, predecessors...)
 	return f
 }
 
@@ -77,43 +79,35 @@ func (f *family) sync(retry bool) {
 		plans = f.plan()
 	}
 	if retry {
-		f.dataplane.Retry()
-		for name, unbound := range f.unboundChecks {
-			f.serveHealthCheck(name, unbound.check)
-		}
+		f.reconciler.Retry()
 	}
-	f.settle(f.dataplane.Apply(), retry)
-	for i := range plans {
-		f.announce(&plans[i])
-	}
-	f.publish()
-	metrics.SetNoLocalEndpoints(f.id, f.noLocalTotal.Internal, f.noLocalTotal.External)
+	f.settle(f.reconciler.Apply(), plans, retry)
 	if f.inSync() {
 		f.synced(started)
 		klog.V(2).InfoS("Synced", "family", f.id, "services", len(plans), "took", f.Now().Sub(started))
 	}
 }
 
-// plan hands every changed Service to the dataplane.
+// plan hands every changed Service to the reconciler.
 func (f *family) plan() (plans []planned) {
 	// If this fails, so will the sync, which reports it.
-	_ = f.dataplane.ReadDiverts()
+	_ = f.firewall.ReadDiverts()
 	f.Tracker.Take(f.id, func(changes tracker.Changes) {
 		node := plan.NewNode(&f.Settings, f.id, changes.Node, changes.Addresses)
-		f.dataplane.SetNode(node.Rules())
+		f.reconciler.SetNode(reconcile.Node{NodeRules: node.Rules(), Addresses: changes.Addresses})
 		f.triggers = append(f.triggers, changes.Triggers...)
 		plans = make([]planned, len(changes.Services))
 		now := f.Now()
 		for i, change := range changes.Services {
-			in := plan.Input{Service: change.Service, Slices: change.Slices, Claims: changes.Claims, Ramps: f.ramps[change.Name], Now: now, Diverts: f.dataplane.Diverts()}
+			in := plan.Input{Service: change.Service, Slices: change.Slices, Claims: changes.Claims, Known: f.endpoints.Of(change.Name), Now: now, Diverts: f.firewall.Diverts()}
 			plans[i] = planned{change.Name, node.Service(in)}
-			f.keepRamps(change.Name, plans[i].Ramps)
+			f.endpoints.Set(change.Name, plans[i].Known)
 		}
 	})
 	for _, urgent := range []bool{true, false} {
 		for i := range plans {
 			if plan.Urgent(plans[i].name) == urgent {
-				f.dataplane.Want(plans[i].name, plans[i].Wanted)
+				f.reconciler.Want(plans[i].name, plans[i].Wanted)
 			}
 		}
 	}
@@ -123,7 +117,7 @@ func (f *family) plan() (plans []planned) {
 
 func (f *family) check() {
 	started := f.Now()
-	f.settle(f.dataplane.Check(), false)
+	f.settle(f.reconciler.Check(), nil, false)
 	// Alerts on the time of the last sync expect it to advance each period.
 	if f.inSync() {
 		f.synced(started)
@@ -131,21 +125,21 @@ func (f *family) check() {
 }
 
 // auditing pauses the round while the family fails as a whole, which each step would only find again.
-func (f *family) auditing() bool { return f.inSync() && f.dataplane.Auditing() }
+func (f *family) auditing() bool { return f.inSync() && f.reconciler.Auditing() }
 
 func (f *family) audit() {
 	if f.auditing() {
-		f.settle(f.dataplane.Audit(), false)
+		f.settle(f.reconciler.Audit(), nil, false)
 	}
 }
 
 // inSync overlooks what harms no Service: an object that the kernel will not
 // delete, and a family that fails but has nothing to serve.
 func (f *family) inSync() bool {
-	if f.err == nil || errors.Is(f.err, dataplane.ErrLeftOver) {
+	if f.err == nil || errors.Is(f.err, reconcile.ErrLeftOver) {
 		return true
 	}
-	virtualServers, _ := f.dataplane.Counts()
+	virtualServers, _ := f.reconciler.Counts()
 	return virtualServers == 0
 }
 
@@ -165,23 +159,27 @@ func (f *family) synced(started time.Time) {
 	}
 	if !f.serving && f.err == nil {
 		f.serving = true
-		virtualServers, _ := f.dataplane.Counts()
+		virtualServers, _ := f.reconciler.Counts()
 		klog.InfoS("Serving", "family", f.id, "virtualServers", virtualServers)
 	}
 }
 
-// settle records the outcome of a pass over the kernel.
-func (f *family) settle(err error, retried bool) {
-	if err != nil {
+// settle records the outcome of a pass over the kernel, and the plans that it was given.
+func (f *family) settle(err error, plans []planned, retried bool) {
+	if err != nil && (f.err == nil || retried || err.Error() != f.err.Error()) {
 		klog.ErrorS(err, "Sync failed, will try again", "family", f.id)
 		f.newlyFailing = f.newlyFailing || f.err == nil
 	}
 	f.err = err
-	f.reportFailures(retried)
-	f.publish()
+	failures := f.reconciler.Failures()
+	for i := range plans {
+		f.recordPlan(&plans[i], failures[plans[i].name])
+	}
+	f.recordFailures(failures, retried)
+	f.publish(len(failures))
 }
 
-func (f *family) failing() bool { return f.err != nil || len(f.failures)+len(f.unboundChecks) > 0 }
+func (f *family) failing() bool { return f.err != nil || len(f.troubled) > 0 }
 
 // outcome reports each new failure once.
 func (f *family) outcome() loop.Outcome {
@@ -196,10 +194,15 @@ func (f *family) outcome() loop.Outcome {
 	return loop.StillFailing
 }
 
-// Wrote implements dataplane.Observer.
+// Wrote implements reconcile.Observer.
 func (f *family) Wrote(kind model.Kind, repair bool) {
 	metrics.Wrote(f.id, kind, repair)
 }
 
-// RulesFailed implements dataplane.Observer.
+// RulesFailed implements reconcile.Observer.
 func (f *family) RulesFailed() { metrics.RestoreFailed(f.id) }
+
+// Ended implements reconcile.Observer.
+func (f *family) Ended(connections int, reason model.EndReason) {
+	metrics.Ended(f.id, reason, connections)
+}

@@ -1,5 +1,5 @@
 // Package proxy joins the stages: it takes changes from the tracker, has them
-// planned, hands the plans to the dataplane, and reports the outcome.
+// planned, hands the plans to the reconciler, and reports the outcome.
 package proxy
 
 import (
@@ -9,14 +9,15 @@ import (
 	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/takeover"
 )
 
 // Options are a proxy's parts.
@@ -34,9 +35,9 @@ type Options struct {
 
 // Kernel is one family's kernel, and what another proxy has left in it.
 type Kernel struct {
-	dataplane.Kernel
-	// Inheritance is nil if there is nothing to take over.
-	Inheritance *dataplane.Inheritance
+	kernel.Handles
+	// KubeProxy is nil if there is nothing to take over from it.
+	KubeProxy *takeover.KubeProxy
 }
 
 // HealthPorts serves healthCheckNodePorts.
@@ -59,8 +60,8 @@ type Proxy struct {
 // New returns a proxy that has not touched the kernel yet.
 func New(options Options) *Proxy {
 	p := &Proxy{Options: options}
-	for _, kernel := range options.Kernels {
-		p.families = append(p.families, newFamily(&p.Options, kernel))
+	for _, k := range options.Kernels {
+		p.families = append(p.families, newFamily(&p.Options, k))
 	}
 	return p
 }
@@ -82,8 +83,10 @@ func (p *Proxy) Investigate() loop.Outcome {
 	p.lost, p.disturbed = nil, false
 	p.mu.Unlock()
 	return p.each(func(f *family) {
-		if disturbed || slices.ContainsFunc(lost, f.dataplane.BelievesPresent) {
-			f.dataplane.Reread()
+		if disturbed || slices.ContainsFunc(lost, f.reconciler.BelievesPresent) {
+			f.reconciler.Reread()
+			f.check()
+		} else if f.reconciler.Disturbed() {
 			f.check()
 		}
 	})
@@ -100,17 +103,19 @@ func (p *Proxy) Audit() (more bool, outcome loop.Outcome) {
 // Advance implements loop.Work.
 func (p *Proxy) Advance(budget time.Duration) loop.Outcome {
 	return p.each(func(f *family) {
-		f.raiseRamps()
-		f.dataplane.Drain(budget)
-		f.reportFailures(false)
-		f.publish()
+		for _, name := range f.endpoints.TakeDue(f.Now()) {
+			f.Tracker.Touch(name, f.id)
+		}
+		if applied, err := f.reconciler.Drain(budget); applied {
+			f.settle(err, nil, false)
+		}
 	})
 }
 
 // AdvanceDue implements loop.Work.
 func (p *Proxy) AdvanceDue() (due time.Time) {
 	for _, f := range p.families {
-		due = model.Earliest(due, f.dataplane.DrainDue(), f.rampsDue)
+		due = model.Earliest(due, f.reconciler.DrainDue(), f.endpoints.Due())
 	}
 	return due
 }

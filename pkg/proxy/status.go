@@ -1,13 +1,15 @@
 package proxy
 
 import (
-	"maps"
 	"slices"
 	"time"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/endpoints"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/reconcile"
 )
 
 // This file serves readers beside the sync loop. They never wait for the loop,
@@ -26,21 +28,16 @@ type Status struct {
 	Problems map[model.ServiceName][]plan.Problem
 }
 
-func (f *family) publish() {
-	virtualServers, draining := f.dataplane.Counts()
-	metrics.SetState(f.id, virtualServers, draining, len(f.failures))
-	failures := map[model.ServiceName][]plan.Problem{}
-	for name, err := range f.dataplane.Failures() {
-		failures[name] = append(failures[name], plan.Problem{Reason: reasonFor(err), Message: err.Error()})
-	}
-	for name, unbound := range f.unboundChecks {
-		failures[name] = append(failures[name], plan.Problem{Reason: reasonHealthPortBusy, Message: unbound.err.Error()})
-	}
+func (f *family) publish(failing int) {
+	virtualServers, draining := f.reconciler.Counts()
+	metrics.SetState(f.id, virtualServers, draining, failing)
+	metrics.SetNoLocalEndpoints(f.id, f.noLocal.Internal, f.noLocal.External)
+	leftovers, version := f.reconciler.Leftovers(f.leftoversVersion)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.status = Status{
-		Family: f.id, LastSync: f.status.LastSync, Err: f.err, InSync: f.inSync(),
-		VirtualServers: virtualServers, Draining: draining, Problems: failures,
+	f.status = Status{Family: f.id, LastSync: f.status.LastSync, Err: f.err, InSync: f.inSync(), VirtualServers: virtualServers, Draining: draining}
+	if version != f.leftoversVersion {
+		f.leftovers, f.leftoversVersion = leftovers, version
 	}
 }
 
@@ -50,9 +47,11 @@ func (p *Proxy) Status() []Status {
 	for i, f := range p.families {
 		f.mu.Lock()
 		all[i] = f.status
-		all[i].Problems = maps.Clone(f.problems)
-		for name, failures := range f.status.Problems {
-			all[i].Problems[name] = slices.Concat(f.problems[name], failures)
+		all[i].Problems = map[model.ServiceName][]plan.Problem{}
+		for name, a := range f.applied {
+			if problems := a.Problems(); len(problems) > 0 {
+				all[i].Problems[name] = problems
+			}
 		}
 		f.mu.Unlock()
 	}
@@ -70,24 +69,35 @@ func (p *Proxy) AwaitChanges() {
 	time.Sleep(writing)
 }
 
-// Problems returns one Service's part of a family's Status.
-func (p *Proxy) Problems(name model.ServiceName, id model.Family) []plan.Problem {
+// Applied returns one Service's record.
+func (p *Proxy) Applied(name model.ServiceName, id model.Family) Applied {
 	f := p.family(id)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return slices.Concat(f.problems[name], f.status.Problems[name])
+	return f.applied[name]
 }
 
-// Ramps returns what a Service's latest plan has handed on, or nil.
-func (p *Proxy) Ramps(name model.ServiceName, id model.Family) *plan.Ramps {
+// Leftovers returns the frontends that only drain. Nobody may change the list.
+func (p *Proxy) Leftovers(id model.Family) []reconcile.Leftover {
 	f := p.family(id)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.ramps[name]
+	return f.leftovers
+}
+
+// Known returns what the node has learned of a Service's endpoints, or nil.
+func (p *Proxy) Known(name model.ServiceName, id model.Family) *endpoints.Known {
+	return p.family(id).endpoints.Of(name)
 }
 
 // Diverts returns those that a family has in the kernel.
-func (p *Proxy) Diverts(id model.Family) *model.Diverts { return p.family(id).dataplane.Diverts() }
+func (p *Proxy) Diverts(id model.Family) *model.Diverts { return p.family(id).firewall.Diverts() }
+
+// Compare returns what a repair would write. Nobody else may use the handles, except for their Rules, which must be the proxy's own.
+func (p *Proxy) Compare(handles kernel.Handles, node reconcile.Node, wanted map[model.ServiceName]*model.Wanted) ([]model.Difference, error) {
+	read := reconcile.Kernel{Family: handles.Family, IPVS: handles.IPVS, Addresses: handles.Addresses, Firewall: p.family(handles.Family).firewall.Reader(handles)}
+	return reconcile.Compare(read, node, wanted)
+}
 
 // family returns one that is served.
 func (p *Proxy) family(id model.Family) *family {

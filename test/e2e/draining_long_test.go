@@ -3,11 +3,15 @@
 package e2e
 
 import (
-	"maps"
+	"errors"
+	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
 )
@@ -51,54 +55,86 @@ func TestDrainingUnderEveryScheduler(t *testing.T) {
 	}
 }
 
-// The three cases share one test so that their waits overlap.
+// TestDrainingEnds has several cases at once, so that their waits overlap.
 func TestDrainingEnds(t *testing.T) {
 	t.Parallel()
-	c := lab.Shared(t)
-	old, fresh := c.B.Pods[0], c.B.Pods[1]
-	closed := lab.CreateService(t, lab.Ready(old), overTCP)
-	vanished := lab.CreateService(t, lab.Ready(old), overTCP)
-	relabelled := lab.CreateService(t, lab.Ready(old), overTCP)
-	c.A.Sync(t)
-	conns := map[*lab.Service][]*lab.Conn{}
-	for _, svc := range []*lab.Service{closed, vanished, relabelled} {
-		conns[svc] = hold(t, c.A.Client, svc.ClusterIP())
-	}
-	vanished.SetEndpoints(t, lab.Endpoint{Host: old, State: lab.StateTerminating}, lab.Endpoint{Host: fresh})
-	c.A.Sync(t)
-
-	left := time.Now()
-	for _, svc := range []*lab.Service{relabelled, closed, vanished} {
+	c := startOnA(t, lab.ProxyOptions{})
+	n, lives, fresh, dies := c.A, c.B.Pods[0], c.B.Pods[1], c.B.AddPod(t, "dies")
+	closed := lab.CreateService(t, lab.Ready(lives), overTCP)
+	blueGreen := lab.CreateService(t, lab.Ready(lives), overTCP, lab.LoadBalancer)
+	dead := lab.CreateService(t, lab.Ready(dies), overTCP, lab.LoadBalancer)
+	deadLocal := lab.CreateService(t, lab.Ready(dies), overTCP, lab.LoadBalancer, lab.ExternalLocal)
+	n.Sync(t)
+	closing, busy, idle := hold(t, n.Client, closed.ClusterIP()), connectAll(t, c, every(blueGreen, n)), connectAll(t, c, every(blueGreen, n))
+	orphans := slices.Concat(connectAll(t, c, every(dead, n)), hold(t, n.Client, deadLocal.LoadBalancerIP()))
+	blueGreen.SetEndpoints(t, lab.Endpoint{Host: lives, State: lab.StateTerminating}, lab.Endpoint{Host: fresh})
+	n.Sync(t)
+	for _, svc := range []*lab.Service{closed, blueGreen, dead, deadLocal} {
 		svc.SetEndpoints(t, lab.Ready(fresh)...)
 	}
-	c.A.Sync(t)
-	verifyEcho(t, slices.Concat(slices.Collect(maps.Values(conns))...), 100)
-	awaitDeletion := func(svc *lab.Service) time.Duration {
-		for len(listing(t, c.A, svc.ClusterIP(), old)) > 0 {
-			if time.Since(left) > 75*time.Second+lab.Patience {
-				t.Fatalf("%s is still a real server of %s", old, svc.Name)
-			}
-			time.Sleep(time.Second)
-		}
-		return time.Since(left).Round(time.Second)
-	}
-
-	for _, conn := range conns[closed] {
+	n.Sync(t)
+	for _, conn := range closing {
 		conn.Abort(t)
 	}
-	t.Logf("a real server whose connections ended was deleted after %v", awaitDeletion(closed))
 
-	took := awaitDeletion(vanished)
-	t.Logf("a real server whose terminating endpoint left the API was deleted after %v", took)
-	if took < time.Minute {
-		t.Errorf("want it to drain for a minute, got %v", took)
+	// The pod goes without a word, and the proxy that saw it leave goes too.
+	for _, family := range lab.Families {
+		c.B.Restore(t, family, "*filter", fmt.Sprintf("-I FORWARD -d %s -j DROP", dies.Addrs[family]), "COMMIT")
 	}
-	for _, conn := range conns[vanished] {
-		if conn.Echo(1) == nil {
-			t.Errorf("a connection through %s outlived its real server", conn.Frontend)
+	proxy := n.Proxy().Restart(t)
+	n.Sync(t)
+	stop := repeat(t, 5*time.Second, func(int) { forEach(t, busy, (*lab.Conn).Use) })
+	began := time.Now()
+	forEach(t, orphans, func(conn *lab.Conn) error {
+		if _, err := conn.AskWith(100, 75*time.Second); !errors.Is(err, unix.ECONNRESET) {
+			return fmt.Errorf("want a reset, got %w", err)
 		}
+		return nil
+	})
+	t.Logf("the last client of a dead pod was reset after %v", time.Since(began).Round(time.Second))
+	proxy.ExpectLog(t, `reason="unanswered"`)
+	if got := sumOfMetric(t, n, "ipvsproxy_ended_connections_total", `reason="unanswered"`); int(got) != len(orphans) {
+		t.Errorf("%v connections are counted as ended, want %d", got, len(orphans))
 	}
 
-	// This endpoint was never terminating, so its pod may live on.
-	verifyEcho(t, conns[relabelled], 100)
+	time.Sleep(80*time.Second - time.Since(began))
+	stop()
+	verifyEcho(t, slices.Concat(busy, idle), 100)
+	if still := listing(t, n, closed.ClusterIP(), lives); len(still) > 0 {
+		t.Errorf("a real server whose connections have ended is still in %v", still)
+	}
+}
+
+func TestHashingBehindHundredsOfDrainingServers(t *testing.T) {
+	t.Parallel()
+	c := startOnA(t, lab.ProxyOptions{})
+	n, stays := c.A, c.B.Pods[1]
+	const count = 300
+	// One pod stands for many, on as many addresses. An address that is added later takes the first slots.
+	many := c.B.AddPod(t, "many")
+	crowded := lab.Prefixes{netip.MustParsePrefix("10.245.0.0/16"), netip.MustParsePrefix("fd00:245::/64")}
+	var crowd []lab.Endpoint
+	for i := range uint16(count) {
+		addrs := crowded.At(i + 1)
+		many.AddAddrs(t, "eth0", addrs)
+		crowd = append(crowd, lab.Endpoint{Host: many.SendingFrom(addrs)})
+	}
+	n.AddRoute(t, crowded, c.B.Addrs)
+	c.B.AddRoute(t, crowded, many.Addrs)
+
+	svc := lab.CreateService(t, lab.Ready(stays), overTCP, lab.SingleStack(lab.IPv4))
+	n.Sync(t)
+	svc.SetEndpoints(t, append(crowd, lab.Ready(stays)...)...)
+	n.Sync(t)
+	var conns []*lab.Conn
+	for range count + 1 {
+		conns = append(conns, hold(t, n.Client, svc.ClusterIP())...)
+	}
+	svc.SetEndpoints(t, lab.Ready(stays)...)
+	for _, scheduler := range []string{"sh", "mh"} {
+		svc.Update(t, lab.Annotated("scheduler="+scheduler))
+		n.Sync(t)
+		lab.Verify(t, allReach(c, svc.ClusterIP(), stays)...)
+	}
+	forEach(t, conns, (*lab.Conn).Use)
 }

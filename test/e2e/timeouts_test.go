@@ -43,14 +43,15 @@ func idleLife(t *testing.T, n *lab.Node, conn *lab.Conn) time.Duration {
 	return time.Duration(seconds) * time.Second
 }
 
-func TestIdleConnectionOutlivesKeepalive(t *testing.T) {
+func TestIdleConnectionLivesAsLongAsConntrackKeepsIt(t *testing.T) {
 	t.Parallel()
 	c := lab.Shared(t)
 	svc := lab.CreateService(t, lab.Ready(c.B.Pods[0]), overTCP)
 	c.A.Sync(t)
 	conn := c.A.Client.Connect(t, svc.ClusterIP().In(lab.IPv4)[0])
-	// Linux sends its first probe after two hours, and gives up after nine more, 75 s apart.
-	if got, want := idleLife(t, c.A, conn), 2*time.Hour+9*75*time.Second; got < want {
+	seconds, err := strconv.Atoi(c.A.Sysctl(t, "net.netfilter.nf_conntrack_tcp_timeout_established"))
+	check(t, err)
+	if got, want := idleLife(t, c.A, conn), time.Duration(seconds)*time.Second-2*lab.Patience; got < want {
 		t.Errorf("IPVS forgets an idle connection after %v, want at least %v", got, want)
 	}
 }
@@ -73,13 +74,13 @@ func TestTimeoutsAndSysctls(t *testing.T) {
 		}
 	}
 	// Another user of IPVS has chosen long timeouts, and an old kube-proxy a mode for old kernels.
-	n.Run(t, "ipvsadm", "--set", "50000", "77", "88")
+	n.Run(t, "ipvsadm", "--set", "500000", "77", "88")
 	n.SetSysctl(t, "net.ipv4.vs.conn_reuse_mode", "0")
 	n.SetSysctl(t, "net.ipv4.ip_forward", "0")
 
 	proxy := n.StartProxy(t, lab.ProxyOptions{})
 	n.Sync(t)
-	verifyTimeouts("50000 77 88")
+	verifyTimeouts("500000 77 88")
 	verifySysctls(map[string]string{
 		"net.ipv4.ip_forward":                                "1",
 		"net.ipv4.vs.conntrack":                              "1",

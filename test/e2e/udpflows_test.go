@@ -84,7 +84,12 @@ func TestUDPFlowsMoveToALiveEndpoint(t *testing.T) {
 		svc.SetEndpoints(t, lab.Ready(second)...)
 		flows.expectOn(t, second, lab.TargetPort)
 
+		// A pod that serves while it terminates keeps its flows, and gets no new ones.
 		svc.SetEndpoints(t, lab.Endpoint{Host: second, State: lab.StateTerminating}, lab.Endpoint{Host: first})
+		c.A.Sync(t)
+		lab.Verify(t, allReach(c, every(svc, c.A), first)...)
+		flows.expectOn(t, second, lab.TargetPort)
+		svc.SetEndpoints(t, lab.Endpoint{Host: second, State: lab.StateStopped}, lab.Endpoint{Host: first})
 		flows.expectOn(t, first, lab.TargetPort)
 
 		svc.Spec.Ports[0].TargetPort.IntVal = int32(lab.OtherTargetPort)

@@ -9,8 +9,10 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/conntrack"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
@@ -38,6 +40,10 @@ type Kernel struct {
 	Wrote func(call string)
 	// Calls counts reads and writes.
 	Calls int
+	// AskedOfFlows, if set, hears of each request to delete conntrack entries.
+	AskedOfFlows func(request string)
+	// Unanswered says when each real server was last sent something that it has not answered.
+	Unanswered map[model.Frontend]time.Time
 	// Sockets are the source addresses of the node's own connections.
 	Sockets map[netip.Addr]bool
 
@@ -60,10 +66,10 @@ func New() *Kernel {
 }
 
 // Open returns the handles that a newly started process has.
-func (k *Kernel) Open(family model.Family) dataplane.Kernel {
-	return dataplane.Kernel{
+func (k *Kernel) Open(family model.Family) kernel.Handles {
+	return kernel.Handles{
 		Family: family, IPVS: table{k}, Sets: sets{k}, Addresses: addresses{k},
-		Rules: &rules{kernel: k, tables: &k.tables[family]}, Flows: flows{}, Table: nftTable{k, &k.nftables[family]},
+		Rules: &rules{kernel: k, tables: &k.tables[family]}, Flows: flows{Kernel: k}, Table: nftTable{k, &k.nftables[family]},
 	}
 }
 
@@ -109,14 +115,33 @@ func each[Item any](items []Item, write func(Item) error) []error {
 	return outcomes
 }
 
-// flows does nothing, as the fake has no packets and so no conntrack entries.
-type flows struct{}
+// flows has no entries, as the fake has no packets. It notes what it is asked to end.
+type flows struct {
+	conntrack.None
+	*Kernel
+}
 
-func (flows) Clean(model.Frontend, []netip.AddrPort) {}
+func (f flows) Clean(frontend model.Frontend, live []netip.AddrPort, spared []netip.Addr) {
+	f.noteFlows("clean %v but for %v %v", frontend, live, spared)
+}
 
-func (flows) Admit(model.Frontend) {}
+func (f flows) Sever(frontend model.Frontend, realServer netip.AddrPort) {
+	f.noteFlows("sever %v from %v", frontend, realServer)
+}
 
-func (flows) Sever(model.Frontend, netip.AddrPort) {}
+func (f flows) Expel(frontend model.Frontend, admitted []netip.Prefix, _ func(int)) {
+	f.noteFlows("expel from %v but for %v", frontend, admitted)
+}
+
+func (f flows) Unanswered(realServer model.Frontend) time.Time {
+	return f.Kernel.Unanswered[realServer]
+}
+
+func (k *Kernel) noteFlows(format string, args ...any) {
+	if k.AskedOfFlows != nil {
+		k.AskedOfFlows(fmt.Sprintf(format, args...))
+	}
+}
 
 // String lists all the state in a fixed order, one object a line.
 func (k *Kernel) String() string {

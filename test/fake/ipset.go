@@ -103,26 +103,26 @@ func (k sets) Has(name string, entry ipset.Entry) (bool, error) {
 	return k.Contains(name, entry), nil
 }
 
-func (k sets) Add(name string, entry ipset.Entry) error {
-	return k.write("ipset add", func() error {
-		err := k.fit(name, entry)
-		if err == nil {
-			k.sets[name].entries[entry] = struct{}{}
-		}
-		return err
+func (k sets) Add(name string, entries ...ipset.Entry) []error {
+	return each(entries, func(entry ipset.Entry) error {
+		return k.write("ipset add", func() error {
+			err := k.fit(name, entry)
+			if err == nil {
+				k.sets[name].entries[entry] = struct{}{}
+			}
+			return err
+		})
 	})
 }
 
-func (k sets) AddAll(name string, entries []ipset.Entry) []error {
-	return each(entries, func(entry ipset.Entry) error { return k.Add(name, entry) })
-}
-
-func (k sets) Delete(name string, entry ipset.Entry) error {
-	return k.write("ipset delete", func() error {
-		err := k.fit(name, entry)
-		if err == nil {
-			delete(k.sets[name].entries, entry)
-		}
-		return err
+func (k sets) Delete(name string, entries ...ipset.Entry) []error {
+	return each(entries, func(entry ipset.Entry) error {
+		return k.write("ipset delete", func() error {
+			err := k.fit(name, entry)
+			if err == nil {
+				delete(k.sets[name].entries, entry)
+			}
+			return err
+		})
 	})
 }

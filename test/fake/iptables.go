@@ -94,6 +94,11 @@ func (r *rules) Read(match func(xtables.ChainID) bool) (map[xtables.ChainID][]st
 	return chains, r.kernel.read("iptables check")
 }
 
+func (r *rules) Changed() bool { return r.written != nil && !r.written.equal(*r.tables) }
+
+// AcceptsLast is false, as no chain here has a DROP policy.
+func (*rules) AcceptsLast() bool { return false }
+
 func (*rules) Backend() string { return "iptables-fake" }
 
 func (r *rules) Drifted() (drifted []xtables.ChainID, err error) {

@@ -29,7 +29,15 @@ func (k *Kernel) Servers() map[model.Frontend][]ipvs.RealServer {
 // SetConnections gives a real server, if it exists, so many connections.
 func (k *Kernel) SetConnections(f model.Frontend, addr netip.AddrPort, connections int) {
 	if vs, at, err := k.findReal(f, addr); err == nil {
-		vs.reals[at].Connections = connections
+		vs.reals[at].Connections, vs.reals[at].Active = connections, connections
+	}
+}
+
+// CountPackets adds to a real server's packets from its clients, and to them.
+func (k *Kernel) CountPackets(f model.Frontend, addr netip.AddrPort, in, out uint64) {
+	if vs, at, err := k.findReal(f, addr); err == nil {
+		vs.reals[at].PacketsIn += in
+		vs.reals[at].PacketsOut += out
 	}
 }
 
@@ -66,7 +74,7 @@ func checkOptions(f model.Frontend, options ipvs.Options) error {
 	return nil
 }
 
-func (k table) Create(f model.Frontend, options ipvs.Options) error {
+func (k table) create(f model.Frontend, options ipvs.Options) error {
 	return k.write("ipvs create", func() error {
 		if k.servers[f] != nil {
 			return syscall.EEXIST
@@ -79,7 +87,7 @@ func (k table) Create(f model.Frontend, options ipvs.Options) error {
 	})
 }
 
-func (k table) Update(f model.Frontend, options ipvs.Options) error {
+func (k table) update(f model.Frontend, options ipvs.Options) error {
 	return k.write("ipvs update", func() error {
 		if k.servers[f] == nil {
 			return syscall.ESRCH
@@ -98,7 +106,7 @@ func (k table) Update(f model.Frontend, options ipvs.Options) error {
 	})
 }
 
-func (k table) Delete(f model.Frontend) error {
+func (k table) delete(f model.Frontend) error {
 	return k.write("ipvs delete", func() error {
 		if k.servers[f] == nil {
 			return syscall.ESRCH
@@ -115,7 +123,7 @@ func (k table) RealServers(f model.Frontend) ([]ipvs.RealServer, error) {
 	return slices.Clone(k.servers[f].reals), nil
 }
 
-func (k table) AddReal(f model.Frontend, r ipvs.RealServer) error {
+func (k table) addReal(f model.Frontend, r ipvs.Real) error {
 	return k.write("ipvs add real", func() error {
 		vs, _, err := k.findReal(f, r.Addr)
 		switch {
@@ -124,13 +132,12 @@ func (k table) AddReal(f model.Frontend, r ipvs.RealServer) error {
 		case err == nil:
 			return syscall.EEXIST
 		}
-		r.Connections = 0
-		vs.reals = append(vs.reals, r)
+		vs.reals = append(vs.reals, ipvs.RealServer{Real: r})
 		return nil
 	})
 }
 
-func (k table) UpdateReal(f model.Frontend, r ipvs.RealServer) error {
+func (k table) updateReal(f model.Frontend, r ipvs.Real) error {
 	return k.write("ipvs update real", func() error {
 		vs, at, err := k.findReal(f, r.Addr)
 		if err == nil {
@@ -140,7 +147,7 @@ func (k table) UpdateReal(f model.Frontend, r ipvs.RealServer) error {
 	})
 }
 
-func (k table) DeleteReal(f model.Frontend, addr netip.AddrPort) error {
+func (k table) deleteReal(f model.Frontend, addr netip.AddrPort) error {
 	return k.write("ipvs delete real", func() error {
 		vs, at, err := k.findReal(f, addr)
 		if err == nil {
@@ -150,12 +157,26 @@ func (k table) DeleteReal(f model.Frontend, addr netip.AddrPort) error {
 	})
 }
 
-func (k table) CreateAll(servers []ipvs.NewServer) []error {
-	return each(servers, func(vs ipvs.NewServer) error { return k.Create(vs.Frontend, vs.Options) })
+func (k table) Create(servers ...ipvs.Server) []error {
+	return each(servers, func(vs ipvs.Server) error { return k.create(vs.Frontend, vs.Options) })
 }
 
-func (k table) AddReals(reals []ipvs.NewReal) []error {
-	return each(reals, func(r ipvs.NewReal) error { return k.AddReal(r.Frontend, r.Real) })
+func (k table) Update(servers ...ipvs.Server) []error {
+	return each(servers, func(vs ipvs.Server) error { return k.update(vs.Frontend, vs.Options) })
+}
+
+func (k table) Delete(frontends ...model.Frontend) []error { return each(frontends, k.delete) }
+
+func (k table) AddReals(reals ...ipvs.Destination) []error {
+	return each(reals, func(r ipvs.Destination) error { return k.addReal(r.Frontend, r.Real) })
+}
+
+func (k table) UpdateReals(reals ...ipvs.Destination) []error {
+	return each(reals, func(r ipvs.Destination) error { return k.updateReal(r.Frontend, r.Real) })
+}
+
+func (k table) DeleteReals(reals ...ipvs.Destination) []error {
+	return each(reals, func(r ipvs.Destination) error { return k.deleteReal(r.Frontend, r.Real.Addr) })
 }
 
 // Usage takes every connection for an active one, and counts no packets.

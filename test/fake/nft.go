@@ -23,6 +23,7 @@ type nftTable struct {
 func (k *Kernel) DeleteNftTable(family model.Family) { k.nftables[family].elements = nil }
 
 func (t nftTable) Reader() nft.Table     { return t }
+func (t nftTable) Lost() bool            { return t.elements == nil }
 func (nftTable) Disturbed() bool         { return true }
 func (t nftTable) Intact() (bool, error) { return t.elements != nil, t.read("nft list rules") }
 

@@ -8,10 +8,10 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
@@ -37,7 +37,7 @@ func (k *Kernel) Start(settings plan.Settings, customise ...func(*proxy.Options)
 	families := model.Families()
 	options := proxy.Options{
 		Settings: settings, Tracker: tracker.New(families[:], func(model.Family) {}), Monitor: health.NewMonitor(time.Minute, families[:]),
-		Kernels: []proxy.Kernel{{Kernel: k.Open(model.IPv4)}, {Kernel: k.Open(model.IPv6)}},
+		Kernels: []proxy.Kernel{{Handles: k.Open(model.IPv4)}, {Handles: k.Open(model.IPv6)}},
 		Ports:   ports{p}, Warn: func(w events.Warning) { p.Warnings = append(p.Warnings, w) },
 		Wake: func() {}, Now: func() time.Time { return p.Clock },
 	}
@@ -51,7 +51,7 @@ func (k *Kernel) Start(settings plan.Settings, customise ...func(*proxy.Options)
 // Inspector returns what answers the commands. No client has a route.
 func (p *Process) Inspector() *inspect.Inspector {
 	daemon := &inspect.Daemon{
-		Proxy: p.Proxy, Started: p.Clock, Table: p.Kernels[0].IPVS, Kernels: [2]dataplane.Kernel{p.Kernels[0].Kernel, p.Kernels[1].Kernel},
+		Proxy: p.Proxy, Started: p.Clock, Table: p.Kernels[0].IPVS, Kernels: [2]kernel.Handles{p.Kernels[0].Handles, p.Kernels[1].Handles},
 		Counters:  [2]nft.Table{p.Kernels[0].Table, p.Kernels[1].Table},
 		IngressOf: func(netip.Addr) (vip.Ingress, error) { return vip.Ingress{}, nil },
 		Listed:    func() bool { return true }, Trouble: func() error { return nil }, AwaitChanges: func() {},

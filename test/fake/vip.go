@@ -57,7 +57,7 @@ func (k addresses) List(family model.Family) (map[vip.Local]netip.Addr, error) {
 	return locals, nil
 }
 
-func (k addresses) Add(local vip.Local, source netip.Addr) error {
+func (k addresses) add(local vip.Local, source netip.Addr) error {
 	return k.write("address add", func() error {
 		if local.Kind != vip.Steered && !k.link {
 			return syscall.ENODEV
@@ -72,13 +72,15 @@ func (k addresses) Add(local vip.Local, source netip.Addr) error {
 
 // StartAdding writes as late as it may.
 func (k addresses) StartAdding(locals []vip.Local, source netip.Addr) func() []error {
-	return func() []error { return each(locals, func(local vip.Local) error { return k.Add(local, source) }) }
+	return func() []error { return each(locals, func(local vip.Local) error { return k.add(local, source) }) }
 }
 
-func (k addresses) Delete(local vip.Local) error {
-	return k.write("address delete", func() error {
-		delete(k.locals, local)
-		return nil
+func (k addresses) Delete(locals ...vip.Local) []error {
+	return each(locals, func(local vip.Local) error {
+		return k.write("address delete", func() error {
+			delete(k.locals, local)
+			return nil
+		})
 	})
 }
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
@@ -44,9 +44,9 @@ func program(family model.Family) string {
 
 // opener returns a function that gives a new process's handles. Tests share
 // the namespace, and each removes what it made.
-func opener(t *testing.T) func(model.Family) dataplane.Kernel {
-	return func(family model.Family) dataplane.Kernel {
-		return dataplane.Kernel{Family: family, IPVS: ipvs.New(), Sets: ipset.New(), Addresses: vip.New(), Rules: &lazyRules{t: t, family: family}, Table: nft.New(family, true)}
+func opener(t *testing.T) func(model.Family) kernel.Handles {
+	return func(family model.Family) kernel.Handles {
+		return kernel.Handles{Family: family, IPVS: ipvs.New(), Sets: ipset.New(), Addresses: vip.New(), Rules: &lazyRules{t: t, family: family}, Table: nft.New(family, true)}
 	}
 }
 

@@ -32,10 +32,12 @@ func TestSchedulersAreProbedWithoutWriting(t *testing.T) {
 
 func TestTCPTimeoutIsOnlyRaisedUnlessConfigured(t *testing.T) {
 	table := ipvs.New()
-	for _, step := range []struct{ configured, want time.Duration }{
-		{0, 135 * time.Minute}, {5 * time.Hour, 5 * time.Hour}, {0, 5 * time.Hour}, {time.Minute, time.Minute}, {0, 135 * time.Minute},
+	const day = 24 * time.Hour
+	for _, step := range []struct{ configured, conntrack, want time.Duration }{
+		{0, time.Hour, 135 * time.Minute}, {5 * time.Hour, day, 5 * time.Hour}, {0, time.Hour, 5 * time.Hour},
+		{time.Minute, day, time.Minute}, {0, day, day}, {0, 100 * day, 24 * day},
 	} {
-		wantErr(t, table.SetTimeouts(ipvs.Timeouts{TCP: step.configured}), nil)
+		wantErr(t, table.SetTimeouts(ipvs.Timeouts{TCP: step.configured}, step.conntrack), nil)
 		want(t, "timeouts", must(table.Timeouts())(t), ipvs.Timeouts{TCP: step.want, TCPFin: 2 * time.Minute, UDP: 5 * time.Minute})
 	}
 }
@@ -129,7 +131,7 @@ func TestCleanerDeletesOnlyFlowsToDeadRealServers(t *testing.T) {
 			cleaner.Admit(model.Frontend{Addr: k.addr(9), Port: port, Protocol: model.UDP})
 			want(t, "deleted", <-deleted, int(port-firstPort)/3)
 		}
-		cleaner.Clean(frontend, []netip.AddrPort{live})
+		cleaner.Clean(frontend, []netip.AddrPort{live}, nil)
 		want(t, "deleted", <-deleted, 2)
 		var left []uint16
 		for _, flow := range must(netlink.ConntrackTableList(netlink.ConntrackTable, family))(t) {

@@ -13,7 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
@@ -23,8 +23,8 @@ import (
 )
 
 type fixture struct {
-	dataplane.Kernel
-	reopen func() dataplane.Kernel
+	kernel.Handles
+	reopen func() kernel.Handles
 }
 
 // addr returns the nth address of the family's documentation range.
@@ -39,7 +39,7 @@ func inBothFamilies(t *testing.T, test func(*testing.T, fixture)) {
 	for _, family := range model.Families() {
 		t.Run(family.String(), func(t *testing.T) {
 			open := opener(t)
-			test(t, fixture{open(family), func() dataplane.Kernel { return open(family) }})
+			test(t, fixture{open(family), func() kernel.Handles { return open(family) }})
 		})
 	}
 }
@@ -88,17 +88,17 @@ func TestVirtualServers(t *testing.T) {
 				want(t, "listed", slices.Contains(must(k.IPVS.List())(t), f), exists)
 			}
 			holds(ipvs.Options{}, false)
-			wantErr(t, k.IPVS.Update(f, plain), syscall.ESRCH)
-			wantErr(t, k.IPVS.Delete(f), syscall.ESRCH)
-			wantErr(t, k.IPVS.Create(f, ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "nosuch"})), syscall.ENOENT)
-			wantErr(t, k.IPVS.Create(f, plain), nil)
-			wantErr(t, k.IPVS.Create(f, plain), syscall.EEXIST)
+			wantErr(t, k.IPVS.Update(ipvs.Server{Frontend: f, Options: plain})[0], syscall.ESRCH)
+			wantErr(t, k.IPVS.Delete(f)[0], syscall.ESRCH)
+			wantErr(t, k.IPVS.Create(ipvs.Server{Frontend: f, Options: ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "nosuch"})})[0], syscall.ENOENT)
+			wantErr(t, k.IPVS.Create(ipvs.Server{Frontend: f, Options: plain})[0], nil)
+			wantErr(t, k.IPVS.Create(ipvs.Server{Frontend: f, Options: plain})[0], syscall.EEXIST)
 			holds(plain, true)
 			for _, options := range []ipvs.Options{fancy, plain} {
-				wantErr(t, k.IPVS.Update(f, options), nil)
+				wantErr(t, k.IPVS.Update(ipvs.Server{Frontend: f, Options: options})[0], nil)
 				holds(options, true)
 			}
-			wantErr(t, k.IPVS.Delete(f), nil)
+			wantErr(t, k.IPVS.Delete(f)[0], nil)
 			holds(ipvs.Options{}, false)
 		}
 	})
@@ -107,7 +107,7 @@ func TestVirtualServers(t *testing.T) {
 func TestRealServers(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, k fixture) {
 		f := model.Frontend{Addr: k.addr(1), Port: 80, Protocol: model.TCP}
-		r := ipvs.RealServer{Addr: netip.AddrPortFrom(k.addr(2), 8080), RealOptions: ipvs.RealOptions{Weight: 3}}
+		r := ipvs.Real{Addr: netip.AddrPortFrom(k.addr(2), 8080), RealOptions: ipvs.RealOptions{Weight: 3}}
 		holds := func(reals ...ipvs.RealServer) {
 			t.Helper()
 			if got := must(k.IPVS.RealServers(f))(t); !slices.Equal(got, reals) {
@@ -115,20 +115,20 @@ func TestRealServers(t *testing.T) {
 			}
 		}
 		holds()
-		wantErr(t, k.IPVS.AddReal(f, r), syscall.ESRCH)
-		wantErr(t, k.IPVS.Create(f, ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "rr"})), nil)
-		wantErr(t, k.IPVS.UpdateReal(f, r), syscall.ENOENT)
-		wantErr(t, k.IPVS.DeleteReal(f, r.Addr), syscall.ENOENT)
-		wantErr(t, k.IPVS.AddReal(f, r), nil)
-		wantErr(t, k.IPVS.AddReal(f, r), syscall.EEXIST)
-		holds(r)
+		wantErr(t, k.IPVS.AddReals(ipvs.Destination{Frontend: f, Real: r})[0], syscall.ESRCH)
+		wantErr(t, k.IPVS.Create(ipvs.Server{Frontend: f, Options: ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "rr"})})[0], nil)
+		wantErr(t, k.IPVS.UpdateReals(ipvs.Destination{Frontend: f, Real: r})[0], syscall.ENOENT)
+		wantErr(t, k.IPVS.DeleteReals(ipvs.Destination{Frontend: f, Real: r})[0], syscall.ENOENT)
+		wantErr(t, k.IPVS.AddReals(ipvs.Destination{Frontend: f, Real: r})[0], nil)
+		wantErr(t, k.IPVS.AddReals(ipvs.Destination{Frontend: f, Real: r})[0], syscall.EEXIST)
+		holds(ipvs.RealServer{Real: r})
 		r.Weight, r.UpperThreshold = 0, 100
-		wantErr(t, k.IPVS.UpdateReal(f, r), nil)
-		holds(r)
-		wantErr(t, k.IPVS.DeleteReal(f, r.Addr), nil)
+		wantErr(t, k.IPVS.UpdateReals(ipvs.Destination{Frontend: f, Real: r})[0], nil)
+		holds(ipvs.RealServer{Real: r})
+		wantErr(t, k.IPVS.DeleteReals(ipvs.Destination{Frontend: f, Real: r})[0], nil)
 		holds()
-		wantErr(t, k.IPVS.AddReal(f, r), nil)
-		wantErr(t, k.IPVS.Delete(f), nil)
+		wantErr(t, k.IPVS.AddReals(ipvs.Destination{Frontend: f, Real: r})[0], nil)
+		wantErr(t, k.IPVS.Delete(f)[0], nil)
 		holds()
 	})
 }
@@ -137,16 +137,16 @@ func TestMaglevRefusesMoreThanItsTableHolds(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, k fixture) {
 		f := model.Frontend{Addr: k.addr(1), Port: 80, Protocol: model.TCP}
 		plain := ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "rr"})
-		wantErr(t, k.IPVS.Create(f, plain), nil)
+		wantErr(t, k.IPVS.Create(ipvs.Server{Frontend: f, Options: plain})[0], nil)
 		// That is one more than the table of mh holds.
-		reals := make([]ipvs.NewReal, 4094)
+		reals := make([]ipvs.Destination, 4094)
 		for i := range reals {
-			reals[i] = ipvs.NewReal{Frontend: f, Real: ipvs.RealServer{Addr: netip.AddrPortFrom(k.addr(250), uint16(i+1)), RealOptions: ipvs.RealOptions{Weight: 1}}}
+			reals[i] = ipvs.Destination{Frontend: f, Real: ipvs.Real{Addr: netip.AddrPortFrom(k.addr(250), uint16(i+1)), RealOptions: ipvs.RealOptions{Weight: 1}}}
 		}
-		wantErr(t, errors.Join(k.IPVS.AddReals(reals)...), nil)
-		wantErr(t, k.IPVS.Update(f, ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "mh"})), syscall.EINVAL)
-		wantErr(t, k.IPVS.Update(f, plain), nil)
-		wantErr(t, k.IPVS.Delete(f), nil)
+		wantErr(t, errors.Join(k.IPVS.AddReals(reals...)...), nil)
+		wantErr(t, k.IPVS.Update(ipvs.Server{Frontend: f, Options: ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "mh"})})[0], syscall.EINVAL)
+		wantErr(t, k.IPVS.Update(ipvs.Server{Frontend: f, Options: plain})[0], nil)
+		wantErr(t, k.IPVS.Delete(f)[0], nil)
 	})
 }
 
@@ -154,8 +154,8 @@ func TestMaglevRefusesMoreThanItsTableHolds(t *testing.T) {
 func TestBatches(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, k fixture) {
 		const count = 200
-		var servers []ipvs.NewServer
-		var reals []ipvs.NewReal
+		var servers []ipvs.Server
+		var reals []ipvs.Destination
 		var entries []ipset.Entry
 		var locals []vip.Local
 		for i := range byte(count) {
@@ -166,13 +166,13 @@ func TestBatches(t *testing.T) {
 				// A duplicate, an entry without its port, and an address with no interface to go on.
 				f, entry.Protocol, local.Kind = servers[0].Frontend, 0, vip.Bound
 			}
-			r := ipvs.RealServer{Addr: netip.AddrPortFrom(k.addr(250), 8080), RealOptions: ipvs.RealOptions{Weight: 2_000_000_000, UpperThreshold: 5, LowerThreshold: 5}}
-			servers, reals = append(servers, ipvs.NewServer{Frontend: f, Options: options}), append(reals, ipvs.NewReal{Frontend: f, Real: r})
+			r := ipvs.Real{Addr: netip.AddrPortFrom(k.addr(250), 8080), RealOptions: ipvs.RealOptions{Weight: 2_000_000_000, UpperThreshold: 5, LowerThreshold: 5}}
+			servers, reals = append(servers, ipvs.Server{Frontend: f, Options: options}), append(reals, ipvs.Destination{Frontend: f, Real: r})
 			entries, locals = append(entries, entry), append(locals, local)
 		}
 		wantErr(t, k.Sets.Create("TEST", ipset.Shape{Type: ipset.Frontends, Family: k.Family}), nil)
 		for _, outcomes := range [][]error{
-			k.IPVS.CreateAll(servers), k.IPVS.AddReals(reals), k.Sets.AddAll("TEST", entries), k.Addresses.StartAdding(locals, netip.Addr{})(),
+			k.IPVS.Create(servers...), k.IPVS.AddReals(reals...), k.Sets.Add("TEST", entries...), k.Addresses.StartAdding(locals, netip.Addr{})(),
 		} {
 			want(t, "outcomes", len(outcomes), count)
 			for i, err := range outcomes {
@@ -182,7 +182,7 @@ func TestBatches(t *testing.T) {
 		const written = count - (count+1)/3
 		want(t, "entries", len(must(k.Sets.List("TEST"))(t)), written)
 		want(t, "routes", len(must(k.Addresses.List(k.Family))(t)), written)
-		want(t, "real server", must(k.IPVS.RealServers(reals[count-2].Frontend))(t)[0], reals[count-2].Real)
+		want(t, "real server", must(k.IPVS.RealServers(reals[count-2].Frontend))(t)[0].Real, reals[count-2].Real)
 		usage, found, err := k.IPVS.Usage(servers[0].Frontend)
 		wantErr(t, err, nil)
 		want(t, "usage", found && len(usage.Reals) == 1 && usage.Reals[0] == ipvs.RealUsage{Addr: reals[0].Real.Addr, Weight: reals[0].Real.Weight}, true)
@@ -190,7 +190,7 @@ func TestBatches(t *testing.T) {
 		wantErr(t, k.Sets.Destroy("TEST"), nil)
 		for i := range count {
 			if i%3 != 1 {
-				wantErr(t, errors.Join(k.IPVS.Delete(servers[i].Frontend), k.Addresses.Delete(locals[i])), nil)
+				wantErr(t, errors.Join(k.IPVS.Delete(servers[i].Frontend)[0], k.Addresses.Delete(locals[i])[0]), nil)
 			}
 		}
 	})
@@ -221,19 +221,19 @@ func TestSets(t *testing.T) {
 					t.Fatalf("got entries %v, want %v", got, entries)
 				}
 			}
-			want(t, "adding to a missing set", ipset.IsMissing(k.Sets.Add(name, tc.entry)), true)
+			want(t, "adding to a missing set", ipset.IsMissing(k.Sets.Add(name, tc.entry)[0]), true)
 			wantErr(t, k.Sets.Destroy(name), nil)
 			wantErr(t, k.Sets.Create(name, shape), nil)
 			wantErr(t, k.Sets.Create(name, shape), syscall.EEXIST)
 			for range 2 {
-				wantErr(t, k.Sets.Add(name, tc.entry), nil)
+				wantErr(t, k.Sets.Add(name, tc.entry)[0], nil)
 				holds(tc.entry)
 			}
 			alien := tc.entry
-			alien.Addr = fixture{Kernel: dataplane.Kernel{Family: 1 - k.Family}}.addr(1)
-			wantFailure(t, "adding an address of the other family", k.Sets.Add(name, alien))
+			alien.Addr = fixture{Handles: kernel.Handles{Family: 1 - k.Family}}.addr(1)
+			wantFailure(t, "adding an address of the other family", k.Sets.Add(name, alien)[0])
 			for range 2 {
-				wantErr(t, k.Sets.Delete(name, tc.entry), nil)
+				wantErr(t, k.Sets.Delete(name, tc.entry)[0], nil)
 				holds()
 			}
 			wantErr(t, k.Sets.Destroy(name), nil)
@@ -252,31 +252,31 @@ func TestAddressesAndRoutes(t *testing.T) {
 				t.Fatalf("got %v, want %v", got, locals)
 			}
 		}
-		wantErr(t, k.Addresses.Add(bound, none), syscall.ENODEV)
+		wantErr(t, k.Addresses.StartAdding([]vip.Local{bound}, none)()[0], syscall.ENODEV)
 		want(t, "created", must(k.Addresses.EnsureLink())(t), true)
 		want(t, "created again", must(k.Addresses.EnsureLink())(t), false)
 		for range 2 {
 			for _, local := range []vip.Local{vip.Anchor, bound, routed} {
-				wantErr(t, k.Addresses.Add(local, none), nil)
+				wantErr(t, k.Addresses.StartAdding([]vip.Local{local}, none)()[0], nil)
 			}
 			holds(map[vip.Local]netip.Addr{bound: none, routed: none})
 		}
-		wantErr(t, k.Addresses.Add(routed, bound.Addr), nil)
+		wantErr(t, k.Addresses.StartAdding([]vip.Local{routed}, bound.Addr)()[0], nil)
 		holds(map[vip.Local]netip.Addr{bound: none, routed: bound.Addr})
 		for range 2 {
-			wantErr(t, k.Addresses.Delete(routed), nil)
+			wantErr(t, k.Addresses.Delete(routed)[0], nil)
 			holds(map[vip.Local]netip.Addr{bound: none})
 		}
 		// An address can have a route and be bound at once, and lose either.
 		overlap := vip.Local{Kind: vip.Routed, Addr: bound.Addr}
-		wantErr(t, k.Addresses.Add(overlap, none), nil)
+		wantErr(t, k.Addresses.StartAdding([]vip.Local{overlap}, none)()[0], nil)
 		for range 2 {
-			wantErr(t, k.Addresses.Delete(bound), nil)
+			wantErr(t, k.Addresses.Delete(bound)[0], nil)
 			holds(map[vip.Local]netip.Addr{overlap: none})
 		}
-		wantErr(t, errors.Join(k.Addresses.Add(bound, none), k.Addresses.DeleteLink()), nil)
+		wantErr(t, errors.Join(k.Addresses.StartAdding([]vip.Local{bound}, none)()[0], k.Addresses.DeleteLink()), nil)
 		want(t, "has link", must(k.Addresses.HasLink())(t), false)
-		wantErr(t, errors.Join(k.Addresses.Delete(overlap), k.Addresses.Delete(bound), k.Addresses.DeleteLink()), nil)
+		wantErr(t, errors.Join(k.Addresses.Delete(overlap)[0], k.Addresses.Delete(bound)[0], k.Addresses.DeleteLink()), nil)
 		holds(nil)
 	})
 }

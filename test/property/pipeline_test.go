@@ -48,7 +48,7 @@ func TestMain(m *testing.M) {
 // What another program has in the kernel. Services try for this frontend too.
 var (
 	foreignServer  = model.Frontend{Addr: netip.MustParseAddr("198.51.100.99"), Port: 80, Protocol: model.TCP}
-	foreignReal    = ipvs.RealServer{Addr: netip.MustParseAddrPort("172.31.0.1:80"), RealOptions: ipvs.RealOptions{Weight: 7}}
+	foreignReal    = ipvs.Real{Addr: netip.MustParseAddrPort("172.31.0.1:80"), RealOptions: ipvs.RealOptions{Weight: 7}}
 	foreignAddress = vip.Local{Kind: vip.Bound, Addr: netip.MustParseAddr("198.51.100.100")}
 )
 
@@ -59,7 +59,7 @@ func newKernel(t *rapid.T) *fake.Kernel {
 	kernel := fake.New()
 	k := kernel.Open(model.IPv4)
 	_, err := k.Addresses.EnsureLink()
-	ok(t, err, k.Addresses.Add(foreignAddress, netip.Addr{}), k.IPVS.Create(foreignServer, ipvs.Options{Scheduler: "wlc"}), k.IPVS.AddReal(foreignServer, foreignReal))
+	ok(t, err, k.Addresses.StartAdding([]vip.Local{foreignAddress}, netip.Addr{})()[0], k.IPVS.Create(ipvs.Server{Frontend: foreignServer, Options: ipvs.Options{Scheduler: "wlc"}})[0], k.IPVS.AddReals(ipvs.Destination{Frontend: foreignServer, Real: foreignReal})[0])
 	return kernel
 }
 
@@ -212,18 +212,18 @@ func (w *world) tamper(t *rapid.T) {
 	case "servers":
 		for _, f := range w.ourServers() {
 			if chosen() {
-				ok(t, k.IPVS.Delete(f))
+				ok(t, k.IPVS.Delete(f)[0])
 			} else {
-				ok(t, k.IPVS.Update(f, ipvs.Options{Scheduler: "sed", Netmask: 8}))
+				ok(t, k.IPVS.Update(ipvs.Server{Frontend: f, Options: ipvs.Options{Scheduler: "sed", Netmask: 8}})[0])
 			}
 		}
 	case "reals":
 		for _, f := range w.ourServers() {
 			for _, r := range w.kernel.Servers()[f] {
 				if r.Weight = 9; chosen() {
-					ok(t, k.IPVS.DeleteReal(f, r.Addr))
+					ok(t, k.IPVS.DeleteReals(ipvs.Destination{Frontend: f, Real: r.Real})[0])
 				} else {
-					ok(t, k.IPVS.UpdateReal(f, r))
+					ok(t, k.IPVS.UpdateReals(ipvs.Destination{Frontend: f, Real: r.Real})[0])
 				}
 			}
 		}
@@ -231,10 +231,10 @@ func (w *world) tamper(t *rapid.T) {
 		for _, name := range w.sets(t) {
 			if entries, err := k.Sets.List(name); err == nil && chosen() {
 				for _, entry := range entries {
-					ok(t, k.Sets.Delete(name, entry))
+					ok(t, k.Sets.Delete(name, entry)[0])
 					// A replacement keeps the count right.
 					if entry.Addr = entry.Addr.Next().Next().Next().Next().Next(); name != "IPVS-PROXY-4-HAIRPIN" && name != "IPVS-PROXY-6-HAIRPIN" {
-						ok(t, k.Sets.Add(name, entry))
+						ok(t, k.Sets.Add(name, entry)[0])
 					}
 				}
 			}
@@ -253,14 +253,14 @@ func (w *world) tamper(t *rapid.T) {
 		ok(t, err)
 		for local := range locals {
 			if local != foreignAddress {
-				ok(t, k.Addresses.Delete(local))
+				ok(t, k.Addresses.Delete(local)[0])
 				w.process.Lost(local)
 			}
 		}
 	case "link":
 		ok(t, k.Addresses.DeleteLink())
 		_, err := k.Addresses.EnsureLink()
-		ok(t, err, k.Addresses.Add(foreignAddress, netip.Addr{}))
+		ok(t, err, k.Addresses.StartAdding([]vip.Local{foreignAddress}, netip.Addr{})()[0])
 		w.process.Disturbed()
 	}
 	w.verifyDiff(t, w.kernel.String() != before)
@@ -332,7 +332,7 @@ func (w *world) wantNoWrites(t *rapid.T, what string, do func()) {
 func (w *world) watchWrites(t *rapid.T) {
 	w.kernel.Wrote = func(call string) {
 		servers := w.kernel.Servers()
-		if !slices.Equal(servers[foreignServer], []ipvs.RealServer{foreignReal}) || !w.kernel.IsLocal(foreignAddress) {
+		if !slices.Equal(servers[foreignServer], []ipvs.RealServer{{Real: foreignReal}}) || !w.kernel.IsLocal(foreignAddress) {
 			t.Fatalf("%s touched another program's state", call)
 		}
 		for frontend := range servers {

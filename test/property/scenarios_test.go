@@ -13,12 +13,16 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/dataplane"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/reconcile"
 	"github.com/ipvs-proxy/ipvs-proxy/test/fake"
 )
 
@@ -121,67 +125,9 @@ func TestAColdStartWritesRulesThenTheAPIServersService(t *testing.T) {
 	}
 }
 
-func TestDrainingEndsWithTheConnectionsOrSoonAfterThePod(t *testing.T) {
-	kernel := fake.New()
-	p := kernel.Start(settings)
-	change := func(addrs ...string) {
-		p.SetSlice(slice("web", addrs...))
-		p.Sync(false)
-	}
-	p.SetService(service("web", "10.96.0.1"))
-	change("10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.4")
-	for _, addr := range []string{"10.0.0.2", "10.0.0.3"} {
-		kernel.SetConnections(tcp("10.96.0.1"), tcp(addr).AddrPort(), 1)
-	}
-	// 2 terminates, 3 is only relabelled, and 4 has no connections.
-	change("10.0.0.1", "10.0.0.2-")
-	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1 10.0.0.2=0 10.0.0.3=0 10.0.0.4=0")
-	p.Pass(72 * time.Hour)
-	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1 10.0.0.2=0 10.0.0.3=0")
-	change("10.0.0.1")
-	p.Pass(59 * time.Second)
-	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1 10.0.0.2=0 10.0.0.3=0")
-	p.Pass(15 * time.Second)
-	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1 10.0.0.3=0")
-
-	// An address that comes back is a new pod's, and owes nothing to the old one's end.
-	change("10.0.0.1", "10.0.0.3-")
-	change("10.0.0.1")
-	change("10.0.0.1", "10.0.0.3")
-	change("10.0.0.1")
-	p.Pass(time.Hour)
-	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1 10.0.0.3=0")
-	kernel.SetConnections(tcp("10.96.0.1"), tcp("10.0.0.3").AddrPort(), 0)
-	p.Pass(15 * time.Second)
-	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1")
-	if p.Pass(time.Hour); !p.AdvanceDue().IsZero() {
-		t.Error("draining goes on with nothing to drain")
-	}
-}
-
-func TestADrainOfAnyAgeEndsWithinTheLongestCheck(t *testing.T) {
-	for checks := range 8 {
-		kernel := fake.New()
-		p := kernel.Start(settings)
-		p.SetService(service("web", "10.96.0.1"))
-		p.SetSlice(slice("web", "10.0.0.1", "10.0.0.2"))
-		p.Sync(false)
-		kernel.SetConnections(tcp("10.96.0.1"), tcp("10.0.0.2").AddrPort(), 1)
-		p.SetSlice(slice("web", "10.0.0.1"))
-		p.Sync(false)
-		for range checks {
-			p.Pass(p.AdvanceDue().Sub(p.Clock))
-		}
-		wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1 10.0.0.2=0")
-		kernel.SetConnections(tcp("10.96.0.1"), tcp("10.0.0.2").AddrPort(), 0)
-		p.Pass(longestDrainCheck)
-		wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1")
-	}
-}
-
 func TestNewConnectionsAreHeldBackWhileTheSchedulerChanges(t *testing.T) {
 	kernel, updates := fake.New(), 0
-	dropped := func() bool { return kernel.Contains("IPVS-PROXY-4-DROPPED", ipset.Entry{Frontend: tcp("10.96.0.1")}) }
+	dropped := func() bool { return kernel.Contains("IPVS-PROXY-4-PAUSED", ipset.Entry{Frontend: tcp("10.96.0.1")}) }
 	kernel.Wrote = func(call string) {
 		if call == "ipvs update" && dropped() {
 			updates++
@@ -200,32 +146,42 @@ func TestNewConnectionsAreHeldBackWhileTheSchedulerChanges(t *testing.T) {
 	}
 }
 
+func wantScheduler(t *testing.T, kernel *fake.Kernel, want model.Scheduler) {
+	t.Helper()
+	if options, _, _ := kernel.Open(model.IPv4).IPVS.Get(tcp("10.96.0.1")); options.Scheduler != want {
+		t.Fatalf("the scheduler is %q, want %q", options.Scheduler, want)
+	}
+}
+
+func manyPods(count int) (addrs []string) {
+	for i := range count {
+		addrs = append(addrs, fmt.Sprintf("10.1.%d.%d", i/250, 1+i%250))
+	}
+	return addrs
+}
+
 func TestARefusedSchedulerKeepsTheServiceServed(t *testing.T) {
 	kernel, web := fake.New(), service("web", "10.96.0.1")
-	p := kernel.Start(settings)
-	var many []string
-	for i := range 4100 {
-		many = append(many, fmt.Sprintf("10.1.%d.%d", i/250, 1+i%250))
+	web.Spec.Ports[0].Protocol = corev1.ProtocolUDP
+	udp := func(s *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
+		s.Ports[0].Protocol = new(corev1.ProtocolUDP)
+		return s
 	}
+	frontend := model.Frontend{Addr: tcp("10.96.0.1").Addr, Port: 80, Protocol: model.UDP}
+	p := kernel.Start(settings)
 	p.SetService(web)
-	p.SetSlice(slice("web", many...))
+	p.SetSlice(udp(slice("web", manyPods(4100)...)))
 	p.Sync(false)
 	// The plan allows mh for one endpoint, but the kernel still has the others.
 	web.Annotations = map[string]string{"ipvs-proxy/scheduler": "mh"}
 	p.SetService(web)
-	p.SetSlice(slice("web", "10.0.0.1"))
-	wantScheduler := func(want model.Scheduler) {
-		t.Helper()
-		if options, _, _ := kernel.Open(model.IPv4).IPVS.Get(tcp("10.96.0.1")); options.Scheduler != want {
-			t.Fatalf("the scheduler is %q, want %q", options.Scheduler, want)
+	p.SetSlice(udp(slice("web", "10.0.0.1")))
+	for _, want := range []model.Scheduler{"rr", "mh"} {
+		p.Sync(want == "mh")
+		if options, _, _ := kernel.Open(model.IPv4).IPVS.Get(frontend); options.Scheduler != want || len(kernel.Servers()[frontend]) != 1 {
+			t.Fatalf("got the scheduler %q and %d real servers, want %q and 1", options.Scheduler, len(kernel.Servers()[frontend]), want)
 		}
 	}
-	p.Sync(false)
-	wantScheduler("rr")
-	p.Pass(time.Second)
-	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1")
-	p.Sync(true)
-	wantScheduler("mh")
 }
 
 func TestWeightsRiseBeforeTheyBecomeLimits(t *testing.T) {
@@ -259,7 +215,7 @@ func TestAnAuditDoesNotPutOffADrainThatIsDue(t *testing.T) {
 	wantReals(t, kernel, "10.96.0.1", "10.0.0.2=1")
 }
 
-// repairs counts what a dataplane takes for another program's doing.
+// repairs counts what a reconciler takes for another program's doing.
 type repairs map[model.Kind]int
 
 func (r repairs) Wrote(kind model.Kind, repair bool) {
@@ -270,9 +226,11 @@ func (r repairs) Wrote(kind model.Kind, repair bool) {
 
 func (repairs) RulesFailed() {}
 
+func (repairs) Ended(int, model.EndReason) {}
+
 func TestDriftThatAnOrdinarySyncRunsIntoIsCountedToo(t *testing.T) {
 	k, counted := fake.New().Open(model.IPv4), repairs{}
-	d := dataplane.New(k, counted, time.Now)
+	d := reconcile.New(reconcile.Kernel{IPVS: k.IPVS, Addresses: k.Addresses, Flows: k.Flows, Firewall: iptables.New(k)}, counted, time.Now)
 	want := func(addr string) error {
 		vs := model.VirtualServer{Frontend: tcp(addr), Handling: model.Handling{Claim: model.Bound}, Balancing: model.Balancing{Scheduler: "rr"}}
 		d.Want(model.ServiceName{Name: addr}, &model.Wanted{VirtualServers: []model.VirtualServer{vs}})
@@ -312,20 +270,83 @@ func TestALastingErrorBecomesOneEventAndBlocksNoOther(t *testing.T) {
 	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1")
 }
 
-func TestEndpointsGoOnChangingWhileIptablesIsBroken(t *testing.T) {
-	kernel := fake.New()
+func TestOnlyWhatNeedsARuleWaitsForBrokenIptables(t *testing.T) {
+	kernel, web := fake.New(), service("web", "10.96.0.1")
+	web.Spec.Type, web.Spec.ExternalIPs = corev1.ServiceTypeLoadBalancer, []string{"198.51.100.1"}
+	web.Spec.ExternalTrafficPolicy, web.Spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyLocal, 31000
+	here := func(addr string) *discoveryv1.EndpointSlice {
+		s := slice("web", addr)
+		s.Endpoints[0].NodeName = new("here")
+		return s
+	}
 	p := kernel.Start(settings)
-	p.SetService(service("web", "10.96.0.1"))
+	p.SetService(web)
+	p.SetSlice(here("10.0.0.1"))
 	p.Sync(false)
 	kernel.Fault = func(call string) fake.Fault {
 		return map[string]fake.Fault{"iptables check": fake.Unanswered}[call]
 	}
 	p.Check()
-	p.SetSlice(slice("web", "10.0.0.1"))
+	web.Spec.ExternalIPs = append(web.Spec.ExternalIPs, "198.51.100.2")
+	p.SetService(web)
+	p.SetSlice(here("10.0.0.2"))
 	if outcome := p.Sync(false); outcome == loop.Settled {
 		t.Error("the failure was not reported")
 	}
-	wantReals(t, kernel, "10.96.0.1", "10.0.0.1=1")
+	for frontend, reals := range kernel.Servers() {
+		if slices.ContainsFunc(reals, func(r ipvs.RealServer) bool { return (r.Weight > 0) != (r.Addr == tcp("10.0.0.2").AddrPort()) }) {
+			t.Errorf("%v has %v", frontend, reals)
+		}
+	}
+	name := model.ServiceName{Namespace: "default", Name: "web"}
+	verify := func(endpoints int, fate plan.Fate) {
+		t.Helper()
+		explained, err := p.Inspector().Explain(inspect.Question{Frontend: tcp("198.51.100.2"), Class: plan.FromOutside})
+		if got := p.Checks[model.IPv4][name].LocalEndpoints; err != nil || got != endpoints || explained[0].Fate != fate {
+			t.Errorf("the health check has %d endpoints and explain says %+v, %v; want %d and %s", got, explained, err, endpoints, fate)
+		}
+	}
+	verify(0, plan.Untouched)
+	kernel.Fault = nil
+	p.Sync(true)
+	verify(1, plan.Served)
+}
+
+func TestUDPFlowsAreFreedOnceTheRulesAreRepaired(t *testing.T) {
+	kernel, dns := fake.New(), service("dns", "10.96.0.1")
+	dns.Spec.Ports[0].Protocol, dns.Spec.ExternalIPs = corev1.ProtocolUDP, []string{"198.51.100.1"}
+	p := kernel.Start(settings)
+	p.SetService(dns)
+	p.Sync(false)
+	var asked []string
+	kernel.AskedOfFlows = func(request string) { asked = append(asked, request) }
+	kernel.DeleteNftTable(model.IPv4)
+	if err := kernel.Open(model.IPv4).Rules.Remove(xtables.IsOurs, xtables.None); err != nil {
+		t.Fatal(err)
+	}
+	if p.Investigate(); !slices.Contains(asked, "clean 198.51.100.1:80/udp but for [] []") {
+		t.Errorf("conntrack was asked to %q", asked)
+	}
+}
+
+func TestALargeServiceRestsBetweenAudits(t *testing.T) {
+	kernel := fake.New()
+	p := kernel.Start(settings)
+	p.SetService(service("web", "10.96.0.1"))
+	p.SetSlice(slice("web", manyPods(5000)...))
+	p.Sync(false)
+	listings := 0
+	for range 40 {
+		p.Pass(15 * time.Second)
+		listings += strings.Count(strings.Join(callsOf(kernel, p.AuditAll), ","), "ipvs list reals")
+	}
+	if listings != 6 {
+		t.Errorf("its real servers were listed %d times in ten minutes, want once in each 100 s", listings)
+	}
+	kernel.Open(model.IPv4).IPVS.Delete(tcp("10.96.0.1"))
+	if p.AuditAll(); len(kernel.Servers()[tcp("10.96.0.1")]) != 5000 {
+		t.Error("a wiped table had to wait for the rest to end")
+	}
 }
 
 func TestNothingIsDeletedOnAnInterruptedDump(t *testing.T) {
@@ -418,7 +439,7 @@ func TestPastTheLimitOfServicesTheOthersAreServed(t *testing.T) {
 	kernel := fake.New()
 	p := kernel.Start(settings)
 	// Services without ports count too, and keep this quick.
-	for i := range dataplane.MaxServices - 1 {
+	for i := range reconcile.MaxServices - 1 {
 		s := service(fmt.Sprint(i), fmt.Sprintf("11.%d.%d.%d", i>>16, i>>8&255, i&255))
 		s.Spec.Ports = nil
 		p.SetService(s)

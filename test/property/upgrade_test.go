@@ -30,11 +30,11 @@ func steeringKernel(t *testing.T) *fake.Kernel {
 	kernel := fake.New()
 	k, errs := kernel.Open(model.IPv4), []error{}
 	for _, set := range []string{"IPVS-PROXY-4-SERVERS", "IPVS-PROXY-4-STEERED"} {
-		errs = append(errs, k.Sets.Create(set, ipset.Shape{Type: ipset.Frontends}), k.Sets.Add(set, ipset.Entry{Frontend: steered}))
+		errs = append(errs, k.Sets.Create(set, ipset.Shape{Type: ipset.Frontends}), k.Sets.Add(set, ipset.Entry{Frontend: steered})[0])
 	}
 	_, err := k.Rules.Ensure([]xtables.Chain{{ChainID: steeringChain, From: "PREROUTING", Rules: []string{"-m set --match-set IPVS-PROXY-4-STEERED dst,dst -j MARK"}}})
-	err = errors.Join(errors.Join(errs...), err, k.Sets.Create("IPVS-PROXY-4-PASSED", ipset.Shape{Type: ipset.Frontends}), k.Addresses.Add(steeringRoute, netip.Addr{}),
-		k.IPVS.Create(steered, ipvs.Options{Scheduler: "rr"}), k.IPVS.AddReal(steered, ipvs.RealServer{Addr: steeredPod, RealOptions: ipvs.RealOptions{Weight: 1}}))
+	err = errors.Join(errors.Join(errs...), err, k.Sets.Create("IPVS-PROXY-4-PASSED", ipset.Shape{Type: ipset.Frontends}), k.Addresses.StartAdding([]vip.Local{steeringRoute}, netip.Addr{})()[0],
+		k.IPVS.Create(ipvs.Server{Frontend: steered, Options: ipvs.Options{Scheduler: "rr"}})[0], k.IPVS.AddReals(ipvs.Destination{Frontend: steered, Real: ipvs.Real{Addr: steeredPod, RealOptions: ipvs.RealOptions{Weight: 1}}})[0])
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -131,3 +131,16 @@ func runOn[Result any](w *worker, call func() (Result, error), discard func(Resu
 		return none, fmt.Errorf("%w within %v", ErrStuck, callDeadline)
 	}
 }
+
+// Each makes one call for each item, and returns the outcome of each. After one that is stuck it makes no more.
+func Each[Handle, Item any](c *Conn[Handle], items []Item, call func(Handle, Item) error) []error {
+	outcomes := make([]error, len(items))
+	for i, item := range items {
+		if i > 0 && errors.Is(outcomes[i-1], ErrStuck) {
+			outcomes[i] = outcomes[i-1]
+		} else {
+			outcomes[i] = c.Do(func(handle Handle) error { return call(handle, item) })
+		}
+	}
+	return outcomes
+}

@@ -106,9 +106,23 @@ func (s *Socket) Send(use func(reply []byte)) error {
 // batchSize is as many refusals as surely fit a socket's buffer.
 const batchSize = 64
 
+// perDeadline is as many writes as surely end within the deadline of one call.
+const perDeadline = 4096
+
 // WriteAll makes the request that begin builds for each item, many to a system
 // call, and returns the outcome of each. The kernel goes on past one that it refuses.
 func WriteAll[Item any](conn *bounded.Conn[*Socket], items []Item, begin func(*Socket, Item)) []error {
+	outcomes := make([]error, 0, len(items))
+	for part := range slices.Chunk(items, perDeadline) {
+		if last := len(outcomes) - 1; last >= 0 && errors.Is(outcomes[last], bounded.ErrStuck) {
+			return append(outcomes, slices.Repeat(outcomes[last:], len(items)-len(outcomes))...)
+		}
+		outcomes = append(outcomes, writePart(conn, part, begin)...)
+	}
+	return outcomes
+}
+
+func writePart[Item any](conn *bounded.Conn[*Socket], items []Item, begin func(*Socket, Item)) []error {
 	verdicts, err := bounded.Call(conn, func(s *Socket) ([]error, error) {
 		verdicts := make([]error, 0, len(items))
 		for batch := range slices.Chunk(items, batchSize) {

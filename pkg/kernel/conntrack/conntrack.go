@@ -1,4 +1,4 @@
-// Package conntrack deletes the entries that hold flows to a dead path.
+// Package conntrack deletes the entries that hold flows to a dead path, and finds the flows that get no answers.
 package conntrack
 
 import (
@@ -9,54 +9,71 @@ import (
 	"sync"
 	"time"
 
-	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/bounded"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// Flows is the connection tracking table.
+// Flows is the connection tracking table. No method blocks: each asks for a pass over the table, which follows soon.
 type Flows interface {
-	// Clean soon deletes the entries of flows to a frontend that are not
-	// answered by one of its live real servers. It does not block.
-	Clean(frontend model.Frontend, live []netip.AddrPort)
-	// Admit soon deletes the untranslated entries that begin at a real server that
+	// Clean deletes the entries of flows to a frontend, unless a live real server or a spared address answers them. Spared is in order.
+	Clean(frontend model.Frontend, live []netip.AddrPort, spared []netip.Addr)
+	// Admit deletes the untranslated entries that begin at a real server that
 	// has joined. If it has served before, a late reply may have made such an
 	// entry, and that would keep the same client's flow from reaching it again.
 	Admit(realServer model.Frontend)
-	// Sever soon deletes the entries of flows to a frontend that one real server answers.
+	// Sever deletes the entries of flows to a frontend that one real server answers.
 	Sever(frontend model.Frontend, realServer netip.AddrPort)
+	// Expel deletes the entries of flows to a frontend from outside some ranges. If any were open, it says how many.
+	Expel(frontend model.Frontend, admitted []netip.Prefix, ended func(flows int))
+	// Unanswered returns when a TCP client last sent a real server something that has waited for an answer since. It is
+	// zero if none has. The first call only starts the watch, which lasts for as long as the calls go on.
+	Unanswered(realServer model.Frontend) time.Time
 }
+
+// None is a table that has no entries.
+type None struct{}
+
+// Clean implements Flows.
+func (None) Clean(model.Frontend, []netip.AddrPort, []netip.Addr) {}
+
+// Admit implements Flows.
+func (None) Admit(model.Frontend) {}
+
+// Sever implements Flows.
+func (None) Sever(model.Frontend, netip.AddrPort) {}
+
+// Expel implements Flows.
+func (None) Expel(model.Frontend, []netip.Prefix, func(int)) {}
+
+// Unanswered implements Flows.
+func (None) Unanswered(model.Frontend) time.Time { return time.Time{} }
 
 // pause follows each pass, which reads the whole table, so that a burst of changes shares one.
 const pause = 200 * time.Millisecond
 
 // Cleaner is the real Flows of one family. It works off the sync loop.
 type Cleaner struct {
-	family  model.Family
-	conn    *bounded.Conn[*netlink.Handle]
+	*watch
+	table   *table
 	cleaned func(deleted int, took time.Duration)
 	wake    chan struct{}
 
 	mu      sync.Mutex
-	pending staleFlows
+	pending requests
 }
 
-// NewCleaner starts a cleaner that calls cleaned after each pass, until ctx ends.
+// NewCleaner starts a cleaner that calls cleaned after each pass that was to delete, until ctx ends.
 func NewCleaner(ctx context.Context, family model.Family, cleaned func(deleted int, took time.Duration)) *Cleaner {
-	c := &Cleaner{
-		family: family, conn: bounded.Netlink(unix.NETLINK_NETFILTER), cleaned: cleaned,
-		wake: make(chan struct{}, 1), pending: newStaleFlows(),
-	}
+	c := &Cleaner{watch: startWatch(ctx, newTable(family)), table: newTable(family), cleaned: cleaned, wake: make(chan struct{}, 1), pending: newRequests()}
 	go c.run(ctx)
 	return c
 }
 
 // Clean implements Flows.
-func (c *Cleaner) Clean(frontend model.Frontend, live []netip.AddrPort) {
-	c.ask(func() { c.pending.live[frontend] = live })
+func (c *Cleaner) Clean(frontend model.Frontend, live []netip.AddrPort, spared []netip.Addr) {
+	live = slices.SortedFunc(slices.Values(live), netip.AddrPort.Compare)
+	c.ask(func() { c.pending.cleaned[frontend] = answerers{live, spared} })
 }
 
 // Admit implements Flows.
@@ -69,12 +86,21 @@ func (c *Cleaner) Sever(frontend model.Frontend, realServer netip.AddrPort) {
 	c.ask(func() { c.pending.severed[path{frontend, realServer}] = true })
 }
 
+// Expel implements Flows.
+func (c *Cleaner) Expel(frontend model.Frontend, admitted []netip.Prefix, ended func(int)) {
+	c.ask(func() { c.pending.guarded[frontend] = guard{admitted, ended} })
+}
+
 func (c *Cleaner) ask(note func()) {
 	c.mu.Lock()
 	note()
 	c.mu.Unlock()
+	signal(c.wake)
+}
+
+func signal(c chan<- struct{}) {
 	select {
-	case c.wake <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
@@ -91,7 +117,7 @@ func (c *Cleaner) run(ctx context.Context) {
 			if err == nil {
 				break
 			}
-			klog.ErrorS(err, "Could not clean conntrack entries, will try again", "family", c.family)
+			klog.ErrorS(err, "Could not clean conntrack entries, will try again", "family", c.table.family)
 			time.Sleep(rest)
 		}
 		time.Sleep(pause)
@@ -101,35 +127,33 @@ func (c *Cleaner) run(ctx context.Context) {
 func (c *Cleaner) pass() error {
 	c.mu.Lock()
 	batch := c.pending
-	c.pending = newStaleFlows()
+	c.pending = newRequests()
 	c.mu.Unlock()
-	if len(batch.live)+len(batch.joined)+len(batch.severed) == 0 {
+	if len(batch.cleaned)+len(batch.joined)+len(batch.severed)+len(batch.guarded) == 0 {
 		return nil
 	}
-	family := netlink.InetFamily(bounded.AddressFamily(c.family))
 	started := time.Now()
-	deleted, err := bounded.Call(c.conn, func(h *netlink.Handle) (uint, error) {
-		return h.ConntrackDeleteFilters(netlink.ConntrackTable, family, batch)
-	})
-	c.cleaned(int(deleted), time.Since(started))
-	if err != nil {
-		// An abandoned call may still read the batch, and later requests are fresher.
-		retry := staleFlows{maps.Clone(batch.live), maps.Clone(batch.joined), maps.Clone(batch.severed)}
-		c.mu.Lock()
-		maps.Copy(retry.live, c.pending.live)
-		maps.Copy(retry.joined, c.pending.joined)
-		maps.Copy(retry.severed, c.pending.severed)
-		c.pending = retry
-		c.mu.Unlock()
+	deleted, more, err := c.table.deleteIf(batch.condemns)
+	c.cleaned(len(deleted), time.Since(started))
+	batch.reportExpelled(deleted)
+	if err != nil || more {
+		c.ask(func() { c.pending = batch.overlaidWith(c.pending) })
 	}
 	return err
 }
 
-// staleFlows has the live real servers of each frontend to clean, the real servers to admit, and the paths to sever.
-type staleFlows struct {
-	live    map[model.Frontend][]netip.AddrPort
+// requests are what the next pass is to delete.
+type requests struct {
+	cleaned map[model.Frontend]answerers
 	joined  map[model.Frontend]bool
 	severed map[path]bool
+	guarded map[model.Frontend]guard
+}
+
+// answerers are both in order.
+type answerers struct {
+	live   []netip.AddrPort
+	spared []netip.Addr
 }
 
 type path struct {
@@ -137,24 +161,54 @@ type path struct {
 	realServer netip.AddrPort
 }
 
-func newStaleFlows() staleFlows {
-	return staleFlows{map[model.Frontend][]netip.AddrPort{}, map[model.Frontend]bool{}, map[path]bool{}}
+type guard struct {
+	admitted []netip.Prefix
+	ended    func(int)
 }
 
-// MatchConntrackFlow goes by the original destination, so it also finds flows
-// that were diverted, and those that began before their Service existed.
-func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
-	client, dialled := ends(&flow.Forward)
-	answering, answered := ends(&flow.Reverse)
-	if live, found := s.live[dialled]; found {
-		return !slices.Contains(live, answering.AddrPort())
+func newRequests() requests {
+	return requests{map[model.Frontend]answerers{}, map[model.Frontend]bool{}, map[path]bool{}, map[model.Frontend]guard{}}
+}
+
+// overlaidWith returns a copy, since a call that was abandoned may still read these.
+func (r requests) overlaidWith(later requests) requests {
+	both := newRequests()
+	for _, from := range []requests{r, later} {
+		maps.Copy(both.cleaned, from.cleaned)
+		maps.Copy(both.joined, from.joined)
+		maps.Copy(both.severed, from.severed)
+		maps.Copy(both.guarded, from.guarded)
 	}
-	return s.severed[path{dialled, answering.AddrPort()}] || s.joined[client] && answering == dialled && answered == client
+	return both
 }
 
-func ends(tuple *netlink.IPTuple) (source, destination model.Frontend) {
-	from, _ := netip.AddrFromSlice(tuple.SrcIP)
-	to, _ := netip.AddrFromSlice(tuple.DstIP)
-	protocol := model.Protocol(tuple.Protocol)
-	return model.Frontend{Addr: from.Unmap(), Port: tuple.SrcPort, Protocol: protocol}, model.Frontend{Addr: to.Unmap(), Port: tuple.DstPort, Protocol: protocol}
+// condemns goes by the original destination, so it also finds flows
+// that were diverted, and those that began before their Service existed.
+func (r requests) condemns(f *flow) bool {
+	if r.expels(f) {
+		return true
+	}
+	if answerers, found := r.cleaned[f.dialled]; found {
+		_, isLive := slices.BinarySearchFunc(answerers.live, f.answering.AddrPort(), netip.AddrPort.Compare)
+		_, isSpared := slices.BinarySearchFunc(answerers.spared, f.answering.Addr, netip.Addr.Compare)
+		return !isLive && !isSpared
+	}
+	return r.severed[path{f.dialled, f.answering.AddrPort()}] || r.joined[f.client] && f.answering == f.dialled && f.answered == f.client
+}
+
+func (r requests) expels(f *flow) bool {
+	guard, found := r.guarded[f.dialled]
+	return found && !slices.ContainsFunc(guard.admitted, func(sources netip.Prefix) bool { return sources.Contains(f.client.Addr) })
+}
+
+func (r requests) reportExpelled(deleted []flow) {
+	counts := map[model.Frontend]int{}
+	for i := range deleted {
+		if f := &deleted[i]; r.expels(f) && (f.dialled.Protocol != model.TCP || f.tcpState == tcpEstablished) {
+			counts[f.dialled]++
+		}
+	}
+	for frontend, count := range counts {
+		r.guarded[frontend].ended(count)
+	}
 }

@@ -98,10 +98,7 @@ func (k *Kernel) Has(name string, entry Entry) (bool, error) {
 }
 
 // Add implements Sets.
-func (k *Kernel) Add(name string, entry Entry) error { return k.AddAll(name, []Entry{entry})[0] }
-
-// AddAll implements Sets.
-func (k *Kernel) AddAll(name string, entries []Entry) []error {
+func (k *Kernel) Add(name string, entries ...Entry) []error {
 	outcomes := k.send(nl.IPSET_CMD_ADD, name, entries...)
 	for i, err := range outcomes {
 		if errors.Is(err, errHashFull) {
@@ -112,8 +109,8 @@ func (k *Kernel) AddAll(name string, entries []Entry) []error {
 }
 
 // Delete implements Sets.
-func (k *Kernel) Delete(name string, entry Entry) error {
-	return k.send(nl.IPSET_CMD_DEL, name, entry)[0]
+func (k *Kernel) Delete(name string, entries ...Entry) []error {
+	return k.send(nl.IPSET_CMD_DEL, name, entries...)
 }
 
 func (k *Kernel) send(command uint16, name string, entries ...Entry) []error {

@@ -24,11 +24,9 @@ type Sets interface {
 	Destroy(name string) error
 	List(name string) ([]Entry, error)
 	Has(name string, entry Entry) (bool, error)
-	// Add and Delete succeed if there is nothing to do.
-	Add(name string, entry Entry) error
-	Delete(name string, entry Entry) error
-	// AddAll is Add for many, with an outcome for each.
-	AddAll(name string, entries []Entry) []error
+	// Add and Delete return an outcome for each entry, and succeed if there is nothing to do.
+	Add(name string, entries ...Entry) []error
+	Delete(name string, entries ...Entry) []error
 }
 
 // Type is the kernel's name for what a set holds.
@@ -109,3 +107,6 @@ func (k *Kernel) Destroy(name string) error {
 
 // IsMissing reports whether a call failed because its set does not exist.
 func IsMissing(err error) bool { return errors.Is(err, syscall.ENOENT) }
+
+// IsInTheWay reports whether Create failed because a set of that name exists.
+func IsInTheWay(err error) bool { return errors.Is(err, syscall.EEXIST) }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"syscall"
 
+	mobyipvs "github.com/moby/ipvs"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -19,7 +20,7 @@ import (
 
 // Commands and attributes, from linux/ip_vs.h.
 const (
-	newService, getService               = 1, 4
+	newService, setService, getService   = 1, 2, 4
 	newDest, setDest, delDest, getDest   = 5, 6, 7, 8
 	attrService, attrDest                = 1, 2
 	svcFamily, svcProtocol, svcAddr      = 1, 2, 3
@@ -147,9 +148,16 @@ func parseReal(attributes []byte) (r RealServer) {
 			r.UpperThreshold = binary.NativeEndian.Uint32(value)
 		case destLower:
 			r.LowerThreshold = binary.NativeEndian.Uint32(value)
-		case destActive, destInactive:
+		case destActive:
+			r.Active = int(binary.NativeEndian.Uint32(value))
+			r.Connections += r.Active
+		case destInactive:
 			r.Connections += int(binary.NativeEndian.Uint32(value))
 		}
+	}
+	if r.Weight == 0 {
+		totals := parseTotals(direct.Attribute(attributes, destStats64))
+		r.PacketsIn, r.PacketsOut = totals.PacketsIn, totals.PacketsOut
 	}
 	ip, _ := netip.AddrFromSlice(addr)
 	r.Addr = netip.AddrPortFrom(ip, port)
@@ -164,38 +172,36 @@ func writeAll[Item any](k *Kernel, items []Item, begin func(genlFamily, *direct.
 	return direct.WriteAll(k.direct, items, func(s *direct.Socket, item Item) { begin(m, s, item) })
 }
 
-// CreateAll implements Table.
-func (k *Kernel) CreateAll(servers []NewServer) []error {
-	return writeAll(k, servers, func(m genlFamily, s *direct.Socket, vs NewServer) {
-		m.begin(s, newService, 0, vs.Frontend, &vs.Options)
+// Create implements Table.
+func (k *Kernel) Create(servers ...Server) []error { return k.writeServers(newService, servers) }
+
+// Update implements Table.
+func (k *Kernel) Update(servers ...Server) []error { return k.writeServers(setService, servers) }
+
+func (k *Kernel) writeServers(command uint8, servers []Server) []error {
+	return writeAll(k, servers, func(m genlFamily, s *direct.Socket, vs Server) { m.begin(s, command, 0, vs.Frontend, &vs.Options) })
+}
+
+// Delete implements Table. The kernel waits for each deletion to settle, so each gets a deadline of its own.
+func (k *Kernel) Delete(frontends ...model.Frontend) []error {
+	return bounded.Each(k.conn, frontends, func(h *mobyipvs.Handle, f model.Frontend) error {
+		return h.DelService(&mobyipvs.Service{
+			AddressFamily: uint16(bounded.AddressFamily(model.FamilyOf(f.Addr))), Address: f.Addr.AsSlice(), Port: f.Port, Protocol: uint16(f.Protocol),
+		})
 	})
 }
 
-// Create implements Table.
-func (k *Kernel) Create(f model.Frontend, options Options) error {
-	return k.CreateAll([]NewServer{{f, options}})[0]
-}
-
 // AddReals implements Table.
-func (k *Kernel) AddReals(reals []NewReal) []error { return k.writeReals(newDest, reals...) }
+func (k *Kernel) AddReals(reals ...Destination) []error { return k.writeReals(newDest, reals) }
 
-// AddReal implements Table.
-func (k *Kernel) AddReal(f model.Frontend, r RealServer) error {
-	return k.writeReals(newDest, NewReal{f, r})[0]
-}
+// UpdateReals implements Table.
+func (k *Kernel) UpdateReals(reals ...Destination) []error { return k.writeReals(setDest, reals) }
 
-// UpdateReal implements Table.
-func (k *Kernel) UpdateReal(f model.Frontend, r RealServer) error {
-	return k.writeReals(setDest, NewReal{f, r})[0]
-}
+// DeleteReals implements Table.
+func (k *Kernel) DeleteReals(reals ...Destination) []error { return k.writeReals(delDest, reals) }
 
-// DeleteReal implements Table.
-func (k *Kernel) DeleteReal(f model.Frontend, addr netip.AddrPort) error {
-	return k.writeReals(delDest, NewReal{f, RealServer{Addr: addr}})[0]
-}
-
-func (k *Kernel) writeReals(command uint8, reals ...NewReal) []error {
-	return writeAll(k, reals, func(m genlFamily, s *direct.Socket, r NewReal) {
+func (k *Kernel) writeReals(command uint8, reals []Destination) []error {
+	return writeAll(k, reals, func(m genlFamily, s *direct.Socket, r Destination) {
 		m.begin(s, command, 0, r.Frontend, nil)
 		s.Nest(attrDest, func() {
 			s.Bytes(destAddr, r.Real.Addr.Addr().AsSlice()...)

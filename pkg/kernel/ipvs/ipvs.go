@@ -15,39 +15,35 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// Table is the IPVS table. Errors are the kernel's: EEXIST for a duplicate,
-// ESRCH for a missing virtual server, ENOENT for a missing real server or scheduler.
+// Table is the IPVS table. Each write takes many objects, and returns an outcome for each. Errors are the
+// kernel's: EEXIST for a duplicate, ESRCH for a missing virtual server, ENOENT for a missing real server or scheduler.
 type Table interface {
 	// List may miss or repeat entries while another program writes.
 	List() ([]model.Frontend, error)
 	Get(model.Frontend) (options Options, found bool, err error)
-	Create(model.Frontend, Options) error
-	Update(model.Frontend, Options) error
-	Delete(model.Frontend) error
+	Create(...Server) []error
+	Update(...Server) []error
+	Delete(...model.Frontend) []error
 
 	// RealServers is empty for a virtual server that does not exist.
 	RealServers(model.Frontend) ([]RealServer, error)
-	AddReal(model.Frontend, RealServer) error
-	UpdateReal(model.Frontend, RealServer) error
-	DeleteReal(model.Frontend, netip.AddrPort) error
-
-	// CreateAll and AddReals are Create and AddReal for many, with an outcome for each.
-	CreateAll([]NewServer) []error
-	AddReals([]NewReal) []error
+	AddReals(...Destination) []error
+	UpdateReals(...Destination) []error
+	DeleteReals(...Destination) []error
 
 	Usage(model.Frontend) (usage Usage, found bool, err error)
 }
 
-// NewServer is a virtual server to create.
-type NewServer struct {
+// Server is a virtual server to write.
+type Server struct {
 	Frontend model.Frontend
 	Options  Options
 }
 
-// NewReal is a real server to add.
-type NewReal struct {
+// Destination is a real server to write, and its virtual server.
+type Destination struct {
 	Frontend model.Frontend
-	Real     RealServer
+	Real     Real
 }
 
 // Options are all the settings of a virtual server, as the kernel holds them.
@@ -87,12 +83,19 @@ func OptionsFor(family model.Family, balancing model.Balancing) Options {
 	return options
 }
 
-// RealServer is a destination as the kernel holds it.
-type RealServer struct {
+// Real is a real server's address and settings.
+type Real struct {
 	Addr netip.AddrPort
 	RealOptions
-	// Connections counts active and inactive ones. It is only read.
-	Connections int
+}
+
+// RealServer is a real server as the kernel holds it.
+type RealServer struct {
+	Real
+	// Connections counts all that IPVS remembers, and Active the established ones.
+	Connections, Active int
+	// The packets from its clients, and to them, are read only at weight 0. They lag by up to two seconds.
+	PacketsIn, PacketsOut uint64
 }
 
 // RealOptions are the settings of a real server.
@@ -132,21 +135,4 @@ func (k *Kernel) List() ([]model.Frontend, error) {
 		}
 	}
 	return frontends, err
-}
-
-// Update implements Table.
-func (k *Kernel) Update(f model.Frontend, options Options) error {
-	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.UpdateService(service(f, options)) })
-}
-
-// Delete implements Table.
-func (k *Kernel) Delete(f model.Frontend) error {
-	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.DelService(service(f, Options{})) })
-}
-
-func service(f model.Frontend, options Options) *mobyipvs.Service {
-	return &mobyipvs.Service{
-		AddressFamily: uint16(bounded.AddressFamily(model.FamilyOf(f.Addr))), Address: f.Addr.AsSlice(), Port: f.Port, Protocol: uint16(f.Protocol),
-		SchedName: string(options.Scheduler), Flags: options.Flags, Timeout: options.Timeout, Netmask: options.Netmask,
-	}
 }

@@ -65,7 +65,7 @@ func connectionTableBits(memory uint64) int {
 // scheduler before it finds the netmask wrong, so the error tells what it has.
 func (k *Kernel) probe(scheduler model.Scheduler) error {
 	documentation := model.Frontend{Addr: netip.MustParseAddr("2001:db8::"), Port: 1, Protocol: model.TCP}
-	return k.Create(documentation, Options{Scheduler: scheduler})
+	return k.Create(Server{documentation, Options{Scheduler: scheduler}})[0]
 }
 
 // HasIPv6 reports whether IPVS was built with IPv6.

@@ -22,12 +22,17 @@ func (k *Kernel) Timeouts() (Timeouts, error) {
 	return Timeouts{TCP: config.TimeoutTCP, TCPFin: config.TimeoutTCPFin, UDP: config.TimeoutUDP}, nil
 }
 
-// idleTCP outlasts Linux's keepalive: two hours, then nine probes 75 s apart.
-const idleTCP = 2*time.Hour + 15*time.Minute
+const (
+	// leastIdleTCP outlasts Linux's keepalive: two hours, then nine probes 75 s apart.
+	leastIdleTCP = 2*time.Hour + 15*time.Minute
+	// mostIdleTCP is what a kernel with 1,000 ticks a second accepts.
+	mostIdleTCP = 24 * 24 * time.Hour
+)
 
-// SetTimeouts applies the configured timeouts. Other IPVS users share them,
-// so without a configured TCP timeout the present one is only ever raised.
-func (k *Kernel) SetTimeouts(configured Timeouts) error {
+// SetTimeouts applies the configured timeouts. Without one for TCP, IPVS remembers a connection for as
+// long as conntrack does. Other IPVS users share the timeouts, so that one is then only ever raised.
+func (k *Kernel) SetTimeouts(configured Timeouts, conntrackTCP time.Duration) error {
+	idleTCP := min(max(conntrackTCP, leastIdleTCP), mostIdleTCP)
 	present, err := k.Timeouts()
 	if err != nil {
 		return err

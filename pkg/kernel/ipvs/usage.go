@@ -47,8 +47,7 @@ func (k *Kernel) Usage(f model.Frontend) (Usage, bool, error) {
 func parseRealUsage(attributes []byte) RealUsage {
 	rs := parseReal(attributes)
 	usage := RealUsage{Traffic: parseTotals(direct.Attribute(attributes, destStats64)), Addr: rs.Addr, Weight: rs.Weight}
-	usage.Active = binary.NativeEndian.Uint32(direct.Attribute(attributes, destActive))
-	usage.Inactive = uint32(rs.Connections) - usage.Active
+	usage.Active, usage.Inactive = uint32(rs.Active), uint32(rs.Connections-rs.Active)
 	return usage
 }
 

@@ -25,10 +25,15 @@ import (
 // TableName is our table's, in each family.
 const TableName = "ipvs-proxy"
 
+// ErrUnsupported is the error of WriteRules on a kernel that can never have the table.
+var ErrUnsupported = errors.New("the kernel has no nf_tables")
+
 // Table is our table in one family.
 type Table interface {
 	// Disturbed reports whether another program may have changed it since the last call of Intact.
 	Disturbed() bool
+	// Lost reports whether it is known not to exist.
+	Lost() bool
 	// Intact reports whether it has the rules that WriteRules left.
 	Intact() (bool, error)
 	// WriteRules makes the table and its sets, or keeps the elements that they have.
@@ -83,6 +88,15 @@ func (k *Kernel) Disturbed() bool {
 	return err != nil || now != k.foreignCommits
 }
 
+// Lost implements Table.
+func (k *Kernel) Lost() bool {
+	return errors.Is(k.direct.Do(func(s *direct.Socket) error {
+		s.Begin(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETTABLE, 0, byte(k.table.Family), nl.NFNETLINK_V0, 0, 0)
+		s.Text(unix.NFTA_TABLE_NAME, TableName)
+		return s.Send(func([]byte) {})
+	}), syscall.ENOENT)
+}
+
 // Intact implements Table.
 func (k *Kernel) Intact() (intact bool, err error) {
 	if k.foreignCommits, err = bounded.Run(commits.Foreign); err != nil {
@@ -130,7 +144,9 @@ func (k *Kernel) WriteRules() error {
 
 func (k *Kernel) writeSupported() error {
 	var supported []Feature
-	if err := k.writeFeatures(nil); err != nil {
+	if err := k.writeFeatures(nil); errors.Is(err, syscall.EOPNOTSUPP) {
+		return fmt.Errorf("%w for %v: %w", ErrUnsupported, k.family, err)
+	} else if err != nil {
 		return err
 	}
 	for _, feature := range Features() {

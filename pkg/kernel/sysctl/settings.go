@@ -1,7 +1,9 @@
 package sysctl
 
 import (
+	"cmp"
 	"fmt"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -73,4 +75,22 @@ func ForConntrack(c model.Conntrack, cpus int) []Setting {
 		set("tcp_be_liberal", 1)
 	}
 	return settings
+}
+
+// TCPTimeouts say how long conntrack keeps a quiet TCP connection in some of its states.
+type TCPTimeouts struct {
+	SynSent, Established time.Duration
+	// Unacknowledged is for one whose data waits for an answer, or is being repeated.
+	Unacknowledged time.Duration
+}
+
+// TCPTimeouts reads them.
+func (root Store) TCPTimeouts() (timeouts TCPTimeouts, failure error) {
+	read := func(state string) time.Duration {
+		seconds, err := root.Read("proc/sys/net/netfilter/nf_conntrack_tcp_timeout_" + state)
+		failure = cmp.Or(failure, err)
+		return time.Duration(seconds) * time.Second
+	}
+	timeouts = TCPTimeouts{read("syn_sent"), read("established"), min(read("unacknowledged"), read("max_retrans"))}
+	return timeouts, failure
 }

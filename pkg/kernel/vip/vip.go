@@ -34,15 +34,13 @@ type Addresses interface {
 	// These two are about the ip rules that lead to SteeringTable.
 	HasSteeringRule(model.Family) (bool, error)
 	DeleteSteeringRule(model.Family) error
-	// List returns every Local, whoever made it, with the source given to Add.
+	// List returns every Local, whoever made it, with the source given to StartAdding.
 	List(model.Family) (map[Local]netip.Addr, error)
-	// Add and Delete succeed if there is nothing to do. A valid source becomes
-	// the source address of the node's own packets to a Routed address.
-	Add(local Local, source netip.Addr) error
-	Delete(Local) error
-	// StartAdding is Add for many, in the background. Make no other call before
-	// await, which returns an outcome for each.
+	// StartAdding adds in the background. Make no other call before await, which returns an outcome for
+	// each. A valid source becomes the source address of the node's own packets to a Routed address.
 	StartAdding(locals []Local, source netip.Addr) (await func() []error)
+	// Delete returns an outcome for each. Like StartAdding, it succeeds if there is nothing to do.
+	Delete(...Local) []error
 	// SocketSources returns the source addresses of the node's open TCP and UDP connections.
 	SocketSources(model.Family) (map[netip.Addr]bool, error)
 }
@@ -210,15 +208,11 @@ func wholeDump[Items any](conn *bounded.Conn[*netlink.Handle], list func(*netlin
 	}
 }
 
-// Add implements Addresses.
-func (k *Kernel) Add(local Local, source netip.Addr) error {
-	return k.addAll([]Local{local}, source)[0]
-}
-
 // Delete implements Addresses.
-func (k *Kernel) Delete(local Local) error {
-	address := &netlink.Addr{IPNet: netlink.NewIPNet(local.Addr.AsSlice()), LinkIndex: k.linkIndex}
-	return k.conn.Do(func(h *netlink.Handle) error {
+func (k *Kernel) Delete(locals ...Local) []error {
+	link := k.linkIndex
+	return bounded.Each(k.conn, locals, func(h *netlink.Handle, local Local) error {
+		address := &netlink.Addr{IPNet: netlink.NewIPNet(local.Addr.AsSlice()), LinkIndex: link}
 		if local.Kind == Bound {
 			return ignore(h.AddrDel(nil, address), syscall.EADDRNOTAVAIL, syscall.ENODEV)
 		}

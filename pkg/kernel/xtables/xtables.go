@@ -26,6 +26,10 @@ type Rules interface {
 	Ensure([]Chain) (Outcome, error)
 	// Read returns the rules of those of our chains that match, as the backend spells them.
 	Read(match func(ChainID) bool) (map[ChainID][]string, error)
+	// Changed reports whether anyone's rules are known to have changed since Ensure. It starts no process.
+	Changed() bool
+	// AcceptsLast reports whether Ensure has left a jump in the place Last.
+	AcceptsLast() bool
 	// Backend returns the name of the program in use.
 	Backend() string
 	// Drifted lists the chains that are no longer as Ensure last left them.
@@ -146,6 +150,16 @@ func (k *Kernel) refresh() (err error) {
 		_, err = k.look()
 	}
 	return err
+}
+
+// Changed implements Rules.
+func (k *Kernel) Changed() bool {
+	return k.generation != unknownGeneration && k.generation != k.backend.generation()
+}
+
+// AcceptsLast implements Rules.
+func (k *Kernel) AcceptsLast() bool {
+	return slices.ContainsFunc(k.written, func(chain Chain) bool { return chain.Place == Last && k.spelling.jumpsTo(chain) })
 }
 
 // Read implements Rules.

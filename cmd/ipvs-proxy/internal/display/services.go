@@ -3,6 +3,7 @@ package display
 import (
 	"fmt"
 	"net/netip"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,11 +35,13 @@ func (p *page) services(services []inspect.Service) {
 // serviceRows has a row for each endpoint of each frontend. Excluded ones take -o wide.
 func (p *page) serviceRows(s inspect.Service) (rows []row) {
 	for _, f := range s.Frontends {
-		start := plain(s.Namespace+"/"+s.Name, frontendText(f.Address, f.Protocol), string(f.Type), balancingText(f.Balancing))
+		start := plain(orNone(path.Join(s.Namespace, s.Name)), frontendText(f.Address, f.Protocol), orNone(string(f.Type)), orNone(balancingText(f.Balancing)))
 		if f.Missing || !slices.ContainsFunc(f.Endpoints, func(e inspect.Endpoint) bool { return e.State.Serves() }) {
 			state := cell{text: string(f.Fate), colour: red}
 			if f.Missing {
 				state.text = "missing"
+			} else if f.Draining {
+				state = cell{text: "removed", colour: yellow}
 			}
 			rows = append(rows, slices.Concat(start, plain(orNone(""), "-", "-", "-", "-"), row{state}, plain("-", "-", "-")))
 		}

@@ -1,0 +1,177 @@
+package iptables
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/ledger"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// corrections is our nftables table. Its elements follow from the treatments.
+type corrections struct {
+	// table is nil on a kernel without nf_tables.
+	table    nft.Table
+	elements ledger.Ledger[nft.Element]
+	// lacking has the elements that are wanted, and may be absent.
+	lacking map[nft.Element]struct{}
+	// known says that the table has been read since the last failure, and recheck asks whether that still holds.
+	known, recheck bool
+	// written says that it has once been as wanted.
+	written bool
+}
+
+// elementsFor returns what the table must hold for a treatment.
+func elementsFor(t firewall.Treatment) []nft.Element {
+	if t.Kind != firewall.Owned && t.Kind != firewall.Diverted {
+		return nil
+	}
+	elements := []nft.Element{{Set: nft.Frontends, Key: t.Frontend}}
+	divertTo := func(view netip.AddrPort, ports nft.Set) {
+		elements = append(elements, nft.Element{Set: nft.Views, Key: model.FrontendAt(view, t.Protocol)})
+		if t.Protocol == model.TCP {
+			elements = append(elements, nft.Element{Set: nft.ViewAddresses, Key: t.Frontend, Addr: view.Addr()}, nft.Element{Set: ports, Key: t.Frontend, Port: view.Port()})
+		}
+	}
+	if t.Views.Inside.IsValid() {
+		divertTo(t.Views.Inside, nft.InsidePorts)
+	}
+	if t.Views.Outside.IsValid() {
+		divertTo(t.Views.Outside, nft.OutsidePorts)
+		view := model.FrontendAt(t.Views.Outside, t.Protocol)
+		elements = append(elements, nft.Element{Set: nft.OutsideViews, Key: view}, nft.Element{Set: nft.Entrances, Key: view, Addr: t.Addr, Port: t.Port},
+			nft.Element{Set: nft.ExternalAddresses, Key: model.Frontend{Addr: t.Addr}})
+	}
+	return elements
+}
+
+func (c *corrections) count(t firewall.Treatment, delta int32) {
+	if c.table == nil {
+		return
+	}
+	for _, e := range elementsFor(t) {
+		c.elements.Count(e, delta)
+		c.noteIfLacking(e)
+	}
+}
+
+func (c *corrections) recount(all iter.Seq[firewall.Treatment]) {
+	c.elements.ForgetUsers()
+	c.lacking = nil
+	for t := range all {
+		c.count(t, +1)
+	}
+}
+
+func (c *corrections) noteIfLacking(e nft.Element) {
+	if !c.elements.Used(e) || c.elements.Presence(e) == ledger.Present {
+		delete(c.lacking, e)
+		return
+	}
+	if c.lacking == nil {
+		c.lacking = map[nft.Element]struct{}{}
+	}
+	c.lacking[e] = struct{}{}
+}
+
+// lost reports whether the whole table has gone, as it does with "nft flush ruleset".
+func (c *corrections) lost() bool { return c.table != nil && c.known && c.table.Lost() }
+
+// write brings the table up to date.
+func (c *corrections) write(mayDelete bool) (changes []firewall.Change, err error) {
+	if c.table == nil {
+		return nil, nil
+	}
+	believedLacking := len(c.lacking)
+	if !c.known || c.recheck && c.table.Disturbed() {
+		changes, err = c.read()
+	}
+	if errors.Is(err, nft.ErrUnsupported) {
+		klog.InfoS("Services are served without our corrections to IPVS", "cause", err, "consequences", nft.Losses())
+		*c = corrections{}
+		return nil, nil
+	}
+	if err != nil {
+		return changes, fmt.Errorf("keeping nftables table %s: %w", nft.TableName, err)
+	}
+	var deleted []nft.Element
+	if mayDelete {
+		deleted = slices.Collect(c.elements.Unused())
+	}
+	added := slices.Collect(maps.Keys(c.lacking))
+	if len(deleted)+len(added) > 0 {
+		if err := c.table.Change(deleted, added); err != nil {
+			c.known = false
+			return changes, fmt.Errorf("changing the sets of nftables table %s: %w", nft.TableName, err)
+		}
+		what := fmt.Sprintf("adding %d nftables elements, and deleting %d", len(added), len(deleted))
+		changes = append(changes, firewall.Change{Kind: model.KindSet, What: what, Repair: c.written && len(added) > believedLacking})
+	}
+	for _, e := range deleted {
+		c.elements.Mark(e, ledger.Absent)
+	}
+	for _, e := range added {
+		c.elements.Mark(e, ledger.Present)
+	}
+	c.lacking, c.written, c.recheck = nil, true, false
+	return changes, nil
+}
+
+// read writes the rules anew unless they are intact, and then lists the elements.
+func (c *corrections) read() (changes []firewall.Change, err error) {
+	c.known = false
+	intact, err := c.table.Intact()
+	if err != nil {
+		return nil, err
+	}
+	if !intact {
+		if err := c.table.WriteRules(); err != nil {
+			return nil, err
+		}
+		changes = append(changes, firewall.Change{Kind: model.KindRules, What: "writing nftables table " + nft.TableName, Repair: c.written})
+	}
+	return changes, c.list()
+}
+
+func (c *corrections) list() error {
+	found, err := c.table.List()
+	if err != nil {
+		return err
+	}
+	c.elements.ForgetPresence()
+	for _, e := range found {
+		c.elements.Mark(e, ledger.Present)
+	}
+	c.lacking, c.known = nil, true
+	for e := range c.elements.All() {
+		c.noteIfLacking(e)
+	}
+	return nil
+}
+
+// drift returns what write would change.
+func (c *corrections) drift() (differences []model.Difference, err error) {
+	if c.table == nil {
+		return nil, nil
+	}
+	if intact, err := c.table.Intact(); err != nil || !intact {
+		return []model.Difference{{Kind: model.KindRules, State: model.Altered, Object: "nftables table " + nft.TableName}}, err
+	}
+	if err := c.list(); err != nil {
+		return nil, err
+	}
+	for state, elements := range map[model.State]iter.Seq[nft.Element]{model.Unwanted: c.elements.Unused(), model.Missing: maps.Keys(c.lacking)} {
+		for e := range elements {
+			differences = append(differences, model.Difference{Kind: model.KindSet, State: state, Object: e.String()})
+		}
+	}
+	return differences, nil
+}

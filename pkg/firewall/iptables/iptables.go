@@ -1,0 +1,125 @@
+// Package iptables is the firewall that keeps treatments in ipsets, and acts on
+// them with a fixed number of iptables rules. Where the kernel has nf_tables,
+// it also fills the table that corrects IPVS.
+package iptables
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Firewall implements firewall.Firewall.
+type Firewall struct {
+	kernel   kernel.Handles
+	settings firewall.Settings
+	// preserved are chains of an earlier format, which stay as they are.
+	preserved []xtables.ChainID
+
+	// sizes has the number of entries that each set should have.
+	sizes [setCount]int
+	// diverts are those that the kernel has. Readers share them.
+	diverts     *atomic.Pointer[model.Diverts]
+	corrections corrections
+
+	// prepared is set once all sets have existed, and enforced while the latest write of rules succeeded.
+	prepared, enforced bool
+	// repaired says that a write of diverts has also undone another program's change, and that nobody was told yet.
+	repaired bool
+}
+
+// New returns a firewall that has not touched the kernel yet.
+func New(handles kernel.Handles) *Firewall {
+	return &Firewall{kernel: handles, diverts: new(atomic.Pointer[model.Diverts]), corrections: corrections{table: handles.Table}}
+}
+
+// Reader returns a firewall that another goroutine can read through its own handles. Their Rules must be this one's.
+func (f *Firewall) Reader(handles kernel.Handles) *Firewall {
+	reader := New(handles)
+	reader.diverts.Store(f.Diverts())
+	return reader
+}
+
+// Preserve names the chains with our prefix that Enforce must neither write nor delete.
+func (f *Firewall) Preserve(chains []xtables.ChainID) { f.preserved = chains }
+
+// Enforce implements firewall.Firewall.
+func (f *Firewall) Enforce(settings firewall.Settings) ([]firewall.Change, error) {
+	f.settings, f.corrections.recheck = settings, true
+	return f.Rewrite()
+}
+
+// Rewrite is Enforce with the same settings as last time.
+func (f *Firewall) Rewrite() ([]firewall.Change, error) {
+	if err := f.ReadDiverts(); err != nil {
+		f.enforced = false
+		return nil, err
+	}
+	outcome, err := f.writeRules(f.Diverts())
+	if !outcome.Wrote {
+		return nil, err
+	}
+	return []firewall.Change{rulesChange(outcome.Repaired)}, nil
+}
+
+func rulesChange(repair bool) firewall.Change {
+	return firewall.Change{Kind: model.KindRules, What: "writing iptables rules", Repair: repair}
+}
+
+func (f *Firewall) writeRules(diverts *model.Diverts) (xtables.Outcome, error) {
+	chains := slices.Concat(ruleWriter{f.kernel.Family, f.settings.NodeRules}.chains(f.settings.Standby), divertChains(diverts))
+	for _, id := range f.preserved {
+		chains = append(chains, xtables.Chain{ChainID: id, Keep: true})
+	}
+	outcome, err := f.kernel.Rules.Ensure(chains)
+	if f.enforced = err == nil; err != nil {
+		return outcome, fmt.Errorf("%w with iptables: %w", firewall.ErrRules, err)
+	}
+	return outcome, nil
+}
+
+// Disturbed implements firewall.Firewall. Looking at the rules starts a process, so a
+// change to anyone's is worth that only where it could let a client past a guard or a policy.
+func (f *Firewall) Disturbed() bool {
+	atStake := f.sizes[guardedSet] > 0 || f.kernel.Rules.AcceptsLast()
+	return f.enforced && atStake && f.kernel.Rules.Changed() || f.corrections.lost()
+}
+
+// Commit implements firewall.Firewall.
+func (f *Firewall) Commit() ([]firewall.Change, error) {
+	// Without the diverts, their elements would look unwanted.
+	changes, err := f.corrections.write(f.Diverts() != nil)
+	if f.repaired {
+		changes, f.repaired = append(changes, rulesChange(true)), false
+	}
+	return changes, err
+}
+
+// Drift implements firewall.Firewall. Call it after List.
+func (f *Firewall) Drift() (differences []model.Difference, whole bool, err error) {
+	headers, err := f.headers()
+	if err != nil {
+		return nil, false, err
+	}
+	for s := range setCount {
+		if headers[s] == nil {
+			object := fmt.Sprintf("ipset %s of type %s", s.name(f.kernel.Family), setDefinitions[s].holds)
+			differences = append(differences, model.Difference{Kind: model.KindSet, State: model.Missing, Object: object})
+		}
+	}
+	whole = len(differences) == 0
+	chains, err := f.kernel.Rules.Drifted()
+	if err != nil {
+		differences = append(differences, model.Difference{Kind: model.KindRules, State: model.Missing, Object: "iptables rules: " + err.Error()})
+	}
+	for _, id := range chains {
+		differences = append(differences, model.Difference{Kind: model.KindRules, State: model.Altered, Object: fmt.Sprintf("chain %v, or the jump to it", id)})
+	}
+	inTable, err := f.corrections.drift()
+	return append(differences, inTable...), whole, err
+}

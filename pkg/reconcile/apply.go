@@ -1,0 +1,144 @@
+package reconcile
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/bounded"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// Apply writes what has changed: first the foundation, then the Services, and last it takes away what none
+// of them wants. A Service that fails is listed by Failures, and holds up no other. An error is
+// about the family as a whole: call Retry and Apply later.
+func (r *Reconciler) Apply() error { return r.pass(false) }
+
+// pass is Apply. With unwantedIsDrift, an unwanted object that it finds was put there by another program.
+func (r *Reconciler) pass(unwantedIsDrift bool) error {
+	defer r.journal.endPass()
+	r.audit.settled = false
+	reread := r.checkFoundation()
+	if !r.foundation.started {
+		return r.foundation.err
+	}
+	if err := r.applyServices(); err != nil {
+		return err
+	}
+	sweepErr := errUnsure
+	if !r.stale && !r.lacksDiverts {
+		sweepErr = r.sweep(unwantedIsDrift && reread)
+	}
+	if !r.stale && !r.lacksDiverts {
+		sweepErr = errors.Join(sweepErr, r.retirePredecessors(sweepErr == nil))
+	}
+	switch err := cmp.Or(r.foundation.err, r.commit()); {
+	case err != nil || r.stale || r.lacksDiverts:
+		return cmp.Or(err, sweepErr, errUnsure)
+	case sweepErr != nil:
+		return fmt.Errorf("%w: %w", ErrLeftOver, sweepErr)
+	}
+	r.audit.settled = true
+	return nil
+}
+
+// batchWrites is where a batch of Services ends. Its first Service waits for the writes of all.
+const batchWrites = 4096
+
+// applyServices grows the Services batch by batch, so that the first are served early. The phases
+// after that are run for all at once, since those start a process if a divert has changed.
+func (r *Reconciler) applyServices() error {
+	x := r.newExecutor()
+	var jobs, previous []*job
+	for len(r.queue) > 0 && x.stuck == nil {
+		batch := x.nextBatch()
+		x.run(batch, Admit, Bind)
+		dropGrowth(previous)
+		jobs, previous = append(jobs, batch...), batch
+	}
+	x.awaitBinding()
+	x.run(jobs, Divert, Divert)
+	if x.stuck == nil && slices.ContainsFunc(jobs, func(j *job) bool { return j.wrote }) {
+		// A failure is reported by the commit that ends the pass.
+		_ = r.commit()
+	}
+	x.run(jobs, Enter, Enter)
+
+	err := x.stuck
+	if err == nil {
+		err = r.switchOver(!slices.ContainsFunc(jobs, func(j *job) bool { return j.err != nil }))
+	}
+	if err == nil {
+		x.run(jobs, Close, Undivert)
+	}
+	for _, j := range jobs {
+		x.finish(j, err == nil)
+	}
+	return cmp.Or(err, x.stuck)
+}
+
+func (x *executor) nextBatch() (batch []*job) {
+	for writes := 0; len(x.queue) > 0 && writes < batchWrites && x.stuck == nil; {
+		s := x.queue[0]
+		x.queue[0], x.queue, s.queued = nil, x.queue[1:], false
+		if s.wanted == nil {
+			continue
+		}
+		j := x.diffService(s)
+		if errors.Is(j.err, bounded.ErrStuck) {
+			x.stuck = j.err
+		}
+		batch, writes = append(batch, j), writes+len(j.writes)
+	}
+	return batch
+}
+
+// dropGrowth frees the memory of the writes that a batch has made.
+func dropGrowth(batch []*job) {
+	for _, j := range batch {
+		j.writes = slices.Clone(slices.DeleteFunc(j.writes, func(w Write) bool { return w.Phase <= Bind }))
+		if len(j.writes) == 0 {
+			j.writes = nil
+		}
+	}
+}
+
+// finish records a job's outcome. Unless all phases were run, its Service is diffed again in the next pass.
+func (x *executor) finish(j *job, complete bool) {
+	s := j.service
+	s.flowsCleaned = s.flowsCleaned && !j.wrote
+	if !complete {
+		x.enqueue(s)
+	} else if !s.flowsCleaned && !j.blocked {
+		x.cleanFlows(s)
+		s.flowsCleaned = j.err == nil
+	}
+	if j.err == nil {
+		s.written = s.written || complete
+		delete(x.failing, s)
+		return
+	}
+	failure := Failure{Err: j.err}
+	for i := range s.wanted.VirtualServers {
+		vs := &s.wanted.VirtualServers[i]
+		if !s.admitted {
+			failure.Unserved = append(failure.Unserved, Unserved{Frontend: vs.Frontend})
+		} else if isForeign := !x.frontends[vs.Frontend].usesShared; isForeign || j.blocked || !x.serves(vs) {
+			claimed := x.hasLocal(vip.Bound, vs.Addr) || x.hasLocal(vip.Routed, vs.Addr)
+			failure.Unserved = append(failure.Unserved, Unserved{vs.Frontend, x.believed(vs.Frontend), isForeign, claimed})
+		}
+	}
+	x.failing[s] = failure
+}
+
+// serves reports whether nothing has failed that a frontend's new connections need.
+func (x *executor) serves(vs *model.VirtualServer) bool {
+	for _, needed := range [...]model.Frontend{vs.Frontend, vs.Balancer(), {Addr: vs.Addr}, {Addr: vs.Balancer().Addr}} {
+		if earlier, failed := x.failed[needed]; failed && earlier.phase <= Enter {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,162 @@
+package reconcile
+
+import (
+	"net/netip"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// A real server that leaves gets weight 0, and is diffed again from time to time until Diff deletes it.
+// Whether its pod still lives cannot be read from the API, so that is judged by the network alone.
+
+const (
+	firstDrainCheck = time.Second
+	// A client is reset by the first packet that it repeats after the verdict. It waits twice as long
+	// each time, and checks this often reach the verdict within the last such wait that ends before 75 s.
+	openDrainCheck = 4 * time.Second
+	// closedDrainCheck is for real servers that have no established connection.
+	closedDrainCheck = 16 * time.Second
+
+	// A real server is dead once it has sent nothing for so long, although a client has spoken to it.
+	tcpSilence = 15 * time.Second
+	// SCTP has no such record in conntrack, so this spans a heartbeat, which a live peer would answer.
+	sctpSilence = 31 * time.Second
+)
+
+// drains is when each virtual server with draining real servers is next diffed.
+type drains struct {
+	due   map[model.Frontend]time.Time
+	reals int
+	// round is what remains of those that were due, and next the time for another.
+	round []model.Frontend
+	next  time.Time
+}
+
+// silence is a real server's packet counts, and when they were first seen with this count of its own packets.
+type silence struct {
+	since                 time.Time
+	packetsIn, packetsOut uint64
+}
+
+func (ds *drains) checkBy(at model.Frontend, due time.Time) {
+	ds.due[at] = model.Earliest(ds.due[at], due)
+	ds.next = model.Earliest(ds.next, due)
+}
+
+// startRound looks at every drain, so it leaves a second until the next time.
+func (ds *drains) startRound(now time.Time) {
+	ds.next = time.Time{}
+	for at, due := range ds.due {
+		if due.After(now) {
+			ds.next = model.Earliest(ds.next, due)
+		} else {
+			ds.round = append(ds.round, at)
+			delete(ds.due, at)
+		}
+	}
+	if soonest := now.Add(firstDrainCheck); !ds.next.IsZero() && ds.next.Before(soonest) {
+		ds.next = soonest
+	}
+}
+
+func (r *Reconciler) countDraining(at model.Frontend, reals int32) {
+	f := r.frontends[at]
+	r.drains.reals += int(reals - f.draining)
+	if f.draining = reals; reals == 0 && !f.hasUnwantedServer() {
+		delete(r.drains.due, at)
+	}
+}
+
+// watchDraining takes a virtual server that was just read, or nil. It marks the dead real servers, and sets the time of the next look.
+func (r *Reconciler) watchDraining(wanted *Frontend, server *ObservedServer) {
+	f, draining := r.frontends[wanted.Frontend], drainingOf(wanted, server)
+	previous, wait := f.silences, closedDrainCheck
+	f.silences = nil
+	r.countDraining(wanted.Frontend, int32(len(draining)))
+	for _, rs := range draining {
+		if rs.Connections == 0 || wanted.Protocol == model.UDP {
+			continue
+		}
+		s, known := previous[rs.Addr]
+		if !known || s.packetsOut != rs.PacketsOut {
+			s = silence{r.now(), rs.PacketsIn, rs.PacketsOut}
+		}
+		if f.silences == nil {
+			f.silences = map[netip.AddrPort]silence{}
+		}
+		if f.silences[rs.Addr] = s; r.isDead(wanted.Frontend, rs, s) {
+			server.Dead = append(server.Dead, rs.Addr)
+		}
+		if rs.Active > 0 {
+			wait = openDrainCheck
+		}
+	}
+	if len(draining) > 0 || f.hasUnwantedServer() {
+		r.drains.checkBy(wanted.Frontend, r.now().Add(wait))
+	}
+}
+
+func drainingOf(wanted *Frontend, server *ObservedServer) (draining []ipvs.RealServer) {
+	if server == nil {
+		return nil
+	}
+	for _, rs := range server.Reals {
+		if rs.Weight == 0 {
+			draining = append(draining, rs)
+		}
+	}
+	if len(draining) == 0 || wanted.Server == nil {
+		return draining
+	}
+	returning := sets.New(each(wanted.Server.Reals, func(rs model.RealServer) netip.AddrPort { return rs.Addr })...)
+	return keep(draining, func(rs ipvs.RealServer) bool { return !returning.Has(rs.Addr) })
+}
+
+// isDead never takes an idle connection for evidence. A client must have sent something that needs an answer.
+func (r *Reconciler) isDead(at model.Frontend, rs ipvs.RealServer, s silence) bool {
+	silent := r.now().Sub(s.since)
+	if at.Protocol == model.SCTP {
+		return silent >= sctpSilence && rs.PacketsIn >= s.packetsIn+2
+	}
+	// Asking conntrack is dear. IPVS can rule out the need, except for diverted clients, whose packets it does not count.
+	if silent < openDrainCheck || rs.PacketsIn == s.packetsIn && len(r.kernel.Firewall.Diverts().To(at)) == 0 {
+		return false
+	}
+	unanswered := r.kernel.Flows.Unanswered(model.FrontendAt(rs.Addr, at.Protocol))
+	return silent >= tcpSilence && unanswered.After(s.since)
+}
+
+// DrainDue returns when Drain next has work, or the zero time.
+func (r *Reconciler) DrainDue() time.Time {
+	if len(r.drains.round) > 0 {
+		return r.now()
+	}
+	return r.drains.next
+}
+
+// drainsPerPass keeps a change from waiting long for its turn.
+const drainsPerPass = 32
+
+// Drain diffs the frontends that are due, for about budget. It reports whether there were any, and is like Apply if so.
+func (r *Reconciler) Drain(budget time.Duration) (applied bool, err error) {
+	ds, started := &r.drains, r.now()
+	if len(ds.round) == 0 && !ds.next.After(started) {
+		ds.startRound(started)
+	}
+	for len(ds.round) > 0 && r.now().Sub(started) <= budget {
+		count := min(len(ds.round), drainsPerPass)
+		for _, at := range ds.round[:count] {
+			if f := r.frontends[at]; f != nil && f.wanted != nil {
+				r.enqueue(f.service)
+			}
+			r.leftovers.lookAgain(at)
+		}
+		ds.round = ds.round[count:]
+		applied, err = true, r.Apply()
+	}
+	return applied, err
+}

@@ -1,0 +1,88 @@
+package reconcile
+
+import (
+	"net/netip"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// This file has what writes mean for the flows that are under way.
+
+// followUp does what a write that has succeeded calls for.
+func (x *executor) followUp(w *Write) {
+	f := x.frontends[w.Frontend]
+	switch w.Phase {
+	case CreateServer:
+		if w.Protocol == model.UDP {
+			x.newUDP[w.Frontend] = true
+		}
+	case AddReal:
+		if w.Protocol == model.UDP && !x.newUDP[w.Frontend] {
+			x.kernel.Flows.Admit(model.FrontendAt(w.Real.Addr, w.Protocol))
+		}
+	case DrainReal:
+		x.countDraining(w.Frontend, f.draining+1)
+		x.drains.checkBy(w.Frontend, x.now().Add(firstDrainCheck))
+	case DeleteReal:
+		if w.Routine {
+			x.countDraining(w.Frontend, f.draining-1)
+		}
+		if w.Dead {
+			// Conntrack carries diverted clients, and would go on sending their packets to the pod.
+			for _, dialled := range x.kernel.Firewall.Diverts().To(w.Frontend) {
+				x.kernel.Flows.Sever(dialled, w.Real.Addr)
+			}
+		}
+	case DeleteServer:
+		f.ours = false
+		x.countDraining(w.Frontend, 0)
+	case Guard, Revoke:
+		if (w.Kind == firewall.Guarded || w.Kind == firewall.Admits) && f.wanted != nil && f.wanted.Guarded && f.kinds.Has(firewall.Entrance) {
+			name, at, journal := f.serviceName(), w.Frontend, &x.journal
+			x.kernel.Flows.Expel(at, f.wanted.SourceRanges, func(flows int) { journal.ended(name, at, flows, model.EndOutsideSourceRanges) })
+		}
+	}
+	if w.Ends > 0 {
+		x.journal.ended(f.serviceName(), w.Frontend, w.Ends, reasonFor(w))
+	}
+}
+
+func reasonFor(w *Write) model.EndReason {
+	switch {
+	case w.Dead:
+		return model.EndUnanswered
+	case w.Phase == DeleteReal:
+		return model.EndEndpointRemoved
+	}
+	return model.EndFrontendRemoved
+}
+
+// cleanFlows frees the UDP flows that conntrack holds to an endpoint which has gone, or to none.
+// It covers all of a Service's frontends, since one's flows may be diverted to another.
+func (x *executor) cleanFlows(s *service) {
+	for i := range s.wanted.VirtualServers {
+		vs := &s.wanted.VirtualServers[i]
+		if vs.Protocol != model.UDP || !x.frontends[vs.Frontend].usesShared || !x.serves(vs) {
+			continue
+		}
+		var live []netip.AddrPort
+		for _, balancer := range []model.Frontend{vs.Balancer(), model.FrontendAt(vs.InsideView, vs.Protocol)} {
+			if f := x.frontends[balancer]; f != nil && f.wanted != nil {
+				live = append(live, each(f.wanted.RealServers, func(rs model.RealServer) netip.AddrPort { return rs.Addr })...)
+			}
+		}
+		x.kernel.Flows.Clean(vs.Frontend, live, s.wanted.StillServing)
+	}
+}
+
+// cleanDivertedFlows follows a repair of the rules. While they were gone, a
+// UDP flow may have got an entry that diverts nothing, and that its own packets keep alive.
+func (r *Reconciler) cleanDivertedFlows() {
+	for at := range r.kernel.Firewall.Diverts().All() {
+		if f := r.frontends[at]; at.Protocol == model.UDP && f != nil && f.wanted != nil {
+			f.service.flowsCleaned = false
+			r.enqueue(f.service)
+		}
+	}
+}

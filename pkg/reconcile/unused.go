@@ -1,0 +1,113 @@
+package reconcile
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/ledger"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+)
+
+// diffUnused wants nothing of the shared objects that have no user, but the addresses that open connections need.
+func (r *Reconciler) diffUnused() ([]Write, error) {
+	var have Shared
+	for key := range r.shared.Unused() {
+		have.Treatments = append(have.Treatments, firewall.Treatment{Kind: key.kind, Frontend: key.at})
+	}
+	have.Locals = slices.Collect(r.locals.Unused())
+	needed, err := r.stillNeeded(have.Locals)
+	if err != nil {
+		return nil, err
+	}
+	want := Shared{Locals: needed}
+	for _, local := range needed {
+		if claim := claimOn(local.Addr); local != vip.Anchor && !r.shared.Used(keyOf(claim)) {
+			want.Treatments = append(want.Treatments, claim)
+		}
+	}
+	return Diff(Observed{Shared: have}, Objects{Shared: want}), nil
+}
+
+func (r *Reconciler) stillNeeded(unused []vip.Local) (needed []vip.Local, err error) {
+	if len(unused) == 0 {
+		return nil, nil
+	}
+	draining, diverted := sets.New[netip.Addr](), sets.New[netip.Addr]()
+	for at := range r.leftovers.all {
+		if r.frontends[at].ours {
+			draining.Insert(at.Addr)
+		} else if r.kernel.Firewall.Diverts().Of(at).Outside.IsValid() {
+			diverted.Insert(at.Addr)
+		}
+	}
+	var external []netip.Addr
+	for _, local := range unused {
+		switch addr := local.Addr; {
+		case r.awaitsReplacement(addr):
+			needed = append(needed, local)
+		case local == vip.Anchor, r.shared.Used(keyOf(claimOn(addr))), slices.Contains(r.node.Addresses, addr):
+		case r.entrances[addr] > 0 || diverted.Has(addr):
+			external = append(external, addr)
+		case draining.Has(addr):
+			needed = append(needed, local)
+		}
+	}
+	routes, err := r.lingeringRoutes(external)
+	needed = append(needed, routes...)
+	if slices.Contains(unused, vip.Anchor) && slices.ContainsFunc(needed, func(l vip.Local) bool { return l.Kind == vip.Routed && l.Addr.Is4() }) {
+		needed = append(needed, vip.Anchor)
+	}
+	return needed, err
+}
+
+// awaitsReplacement reports whether an address is to be made local in another way, and is not yet.
+func (b *beliefs) awaitsReplacement(addr netip.Addr) bool {
+	return slices.ContainsFunc([]vip.Local{{Kind: vip.Bound, Addr: addr}, {Kind: vip.Routed, Addr: addr}}, func(other vip.Local) bool {
+		return b.locals.Used(other) && b.locals.Presence(other) == ledger.Absent
+	})
+}
+
+// lingeringRoutes protects the connections to external addresses that were bound, as they are under kube-proxy.
+// Those of a former virtual server need the address to be local, and so do the node's own, which have it as
+// their source. So it gets a local route, which no new connection takes its source from, until the last has closed.
+func (r *Reconciler) lingeringRoutes(addrs []netip.Addr) (routes []vip.Local, err error) {
+	var inUse map[netip.Addr]bool
+	for _, addr := range addrs {
+		lingers, checked := r.leftovers.lingering[addr]
+		// A socket may take a bound address as its source at any moment, so only a route can be found idle.
+		if bound := r.hasLocal(vip.Bound, addr); bound {
+			lingers = true
+		} else if !checked {
+			if inUse == nil {
+				if inUse, err = r.addressesInUse(); err != nil {
+					return nil, err
+				}
+			}
+			lingers = inUse[addr]
+		}
+		if r.leftovers.lingering[addr] = lingers; lingers {
+			routes = append(routes, vip.Local{Kind: vip.Routed, Addr: addr})
+		}
+	}
+	return routes, nil
+}
+
+func (r *Reconciler) addressesInUse() (map[netip.Addr]bool, error) {
+	sources, err := r.kernel.Addresses.SocketSources(r.kernel.Family)
+	if err != nil {
+		return nil, fmt.Errorf("listing the node's sockets: %w", err)
+	}
+	if sources == nil {
+		sources = map[netip.Addr]bool{}
+	}
+	for at, f := range r.frontends {
+		if f.hasUnwantedServer() {
+			sources[at.Addr] = true
+		}
+	}
+	return sources, nil
+}

@@ -1,0 +1,193 @@
+package property
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/test/fake"
+)
+
+// story is a node with the Service web, whose ClusterIP is 10.96.0.1.
+type story struct {
+	*fake.Kernel
+	*fake.Process
+	web   *corev1.Service
+	addrs []string
+}
+
+func newStory(change func(*corev1.Service), addrs ...string) *story {
+	s := &story{Kernel: fake.New(), web: service("web", "10.96.0.1"), addrs: addrs}
+	if change != nil {
+		change(s.web)
+	}
+	s.restart()
+	return s
+}
+
+func (s *story) restart() {
+	previous := s.Process
+	s.Process = s.Start(settings)
+	if previous != nil {
+		s.Clock = previous.Clock
+	}
+	if s.web != nil {
+		s.SetService(s.web)
+	}
+	s.setEndpoints(s.addrs...)
+}
+
+func (s *story) setEndpoints(addrs ...string) {
+	s.addrs = addrs
+	s.SetSlice(slice("web", addrs...))
+	s.Sync(false)
+}
+
+// connect gives a pod so many connections in every virtual server.
+func (s *story) connect(pod string, connections int) {
+	for frontend := range s.Servers() {
+		s.SetConnections(frontend, tcp(pod).AddrPort(), connections)
+	}
+}
+
+// wait lets the loop run, and calls each every second.
+func (s *story) wait(d time.Duration, each func()) {
+	for range d / time.Second {
+		if s.Pass(time.Second); each != nil {
+			each()
+		}
+	}
+}
+
+func TestARealServerDrainsForAsLongAsItsConnectionsLast(t *testing.T) {
+	s := newStory(nil, "10.0.0.1", "10.0.0.2", "10.0.0.3")
+	s.connect("10.0.0.2", 1)
+	s.setEndpoints("10.0.0.1", "10.0.0.2-")
+	wantReals(t, s.Kernel, "10.96.0.1", "10.0.0.1=1 10.0.0.2=0 10.0.0.3=0")
+	s.setEndpoints("10.0.0.1")
+	s.wait(time.Hour, nil)
+	wantReals(t, s.Kernel, "10.96.0.1", "10.0.0.1=1 10.0.0.2=0")
+
+	s.connect("10.0.0.2", 0)
+	s.wait(4*time.Second, nil)
+	wantReals(t, s.Kernel, "10.96.0.1", "10.0.0.1=1")
+	if s.Pass(time.Hour); !s.AdvanceDue().IsZero() {
+		t.Error("draining goes on with nothing to drain")
+	}
+}
+
+func TestIdleRealServersDoNotPileUpUnderChurn(t *testing.T) {
+	s := newStory(nil)
+	for i := range 200 {
+		s.setEndpoints("10.0.0.1", "10.0.0.2", fmt.Sprint("10.0.1.", i+1))
+		s.Pass(300 * time.Millisecond)
+		if reals := s.Servers()[tcp("10.96.0.1")]; len(reals) > 4 {
+			t.Fatalf("three endpoints have the real servers %v", reals)
+		}
+	}
+}
+
+func TestOnlyAPodThatLeavesItsClientsUnansweredIsDead(t *testing.T) {
+	pod := tcp("10.0.0.2")
+	for name, tc := range map[string]struct {
+		// in and out are packets a second, as IPVS counts them. It misses those of diverted clients.
+		in, out            uint64
+		unanswered, isDead bool
+	}{
+		"idle":                           {},
+		"busy":                           {in: 1, out: 1},
+		"a client only opens its window": {in: 1},
+		"one flow of several stalls":     {in: 1, out: 1, unanswered: true},
+		"nothing is answered":            {in: 1, unanswered: true, isDead: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStory(func(web *corev1.Service) { web.Spec.ExternalIPs = []string{"198.51.100.1"} }, "10.0.0.1", "10.0.0.2")
+			s.connect("10.0.0.2", 1)
+			s.setEndpoints("10.0.0.1")
+			s.wait(time.Minute, nil)
+			s.restart()
+			var asked []string
+			s.AskedOfFlows = func(request string) { asked = append(asked, request) }
+			s.wait(25*time.Second, func() {
+				for frontend := range s.Servers() {
+					s.CountPackets(frontend, pod.AddrPort(), map[bool]uint64{true: tc.in}[frontend.Port == 80], tc.out)
+				}
+				if tc.unanswered {
+					s.Unanswered = map[model.Frontend]time.Time{pod: s.Clock.Add(-5 * time.Second)}
+				}
+			})
+			for frontend, reals := range s.Servers() {
+				if (len(reals) == 1) != tc.isDead {
+					t.Errorf("%v has %v", frontend, reals)
+				}
+			}
+			if slices.Contains(asked, "sever 198.51.100.1:80/tcp from 10.0.0.2:80") != tc.isDead {
+				t.Errorf("conntrack was asked to %q", asked)
+			}
+		})
+	}
+}
+
+func TestADeletedServiceStaysForItsConnectionsAndTakesNoNewOnes(t *testing.T) {
+	s := newStory(func(web *corev1.Service) { web.Spec.ExternalIPs = []string{"198.51.100.1"} }, "10.0.0.1")
+	empty := fake.New()
+	empty.Start(settings).Sync(false)
+	web, served := s.web, s.String()
+	remove := func() {
+		s.web = nil
+		s.Tracker.SetService(model.ServiceName{Namespace: "default", Name: "web"}, nil)
+		s.Sync(false)
+	}
+	s.connect("10.0.0.1", 1)
+	remove()
+	for range 2 {
+		s.wait(time.Minute, nil)
+		wantReals(t, s.Kernel, "10.96.0.1", "10.0.0.1=0")
+		if !s.IsLocal(vip.Local{Kind: vip.Bound, Addr: netip.MustParseAddr("10.96.0.1")}) || len(s.Servers()) != 2 ||
+			!s.Contains("IPVS-PROXY-4-DROPPED", ipset.Entry{Frontend: tcp("10.96.0.1")}) || len(s.Entries("IPVS-PROXY-4-ENTRANCES")) > 0 {
+			t.Fatalf("the kernel has:\n%v", s.Kernel)
+		}
+		services, err := s.Inspector().Services(model.ServiceName{})
+		if err != nil || len(services) != 1 || len(services[0].Frontends) != 2 || !services[0].Frontends[1].Draining || services[0].Frontends[1].Endpoints[0].Connections.Active != 1 {
+			t.Fatalf("services says %+v, %v", services, err)
+		}
+		if differences, err := s.Inspector().Diff(); err != nil || len(differences) > 0 {
+			t.Fatalf("diff says %v, %v", differences, err)
+		}
+		s.restart()
+	}
+
+	s.SetService(web)
+	if s.Sync(false); s.String() != served {
+		t.Fatalf("the Service came back as:\n%v\nwant:\n%s", s.Kernel, served)
+	}
+	remove()
+	s.connect("10.0.0.1", 0)
+	if s.wait(4*time.Second, nil); s.String() != empty.String() {
+		t.Errorf("this is left:\n%v", s.Kernel)
+	}
+}
+
+func TestAHashingSchedulerStandsDownWhileDrainingServersCrowdIt(t *testing.T) {
+	for scheduler, room := range map[model.Scheduler]int{"sh": 255, "mh": 256, "dh": 0} {
+		pods := manyPods(room + 1)
+		s := newStory(nil, pods...)
+		for _, pod := range pods {
+			s.connect(pod, 1)
+		}
+		s.web.Annotations = map[string]string{"ipvs-proxy/scheduler": string(scheduler)}
+		s.SetService(s.web)
+		s.setEndpoints("10.0.0.1")
+		wantScheduler(t, s.Kernel, map[model.Scheduler]model.Scheduler{"sh": "wrr", "mh": "wrr", "dh": "fo"}[scheduler])
+		s.connect(pods[0], 0)
+		s.wait(time.Second, nil)
+		wantScheduler(t, s.Kernel, scheduler)
+	}
+}
