@@ -84,7 +84,7 @@ func converse(p path) error {
 		if p.to.Protocol == lab.UDP {
 			_, err = conn.Ask(lab.Patience / 3)
 		} else {
-			err = conn.Echo(2 << 10)
+			err = conn.Echo(1 << 10)
 		}
 		if err != nil {
 			return fmt.Errorf("broken after the first answer: %w", err)

@@ -33,6 +33,7 @@ func Features() []Feature {
 	return []Feature{
 		{"one source port, used twice towards one pod, freezes a TCP or UDP connection", []string{"nft_ct"}, (*ruleset).mendReplies},
 		{"one source port, used twice towards one pod, freezes an SCTP association", nil, (*ruleset).mendSCTP},
+		{"one source port, used by the node towards a pod and towards its Service, freezes a connection", nil, (*ruleset).avoidWrongSocket},
 		{"of two connections between one source port and one pod, the end of one can end the other", []string{"nft_connlimit"}, (*ruleset).hideClashingCloses},
 		{"connections to external addresses are miscounted when they are reset or silent, and metrics miss their clients' packets", []string{"nft_dup_FAMILY"}, (*ruleset).informIPVS},
 		{"a pod that speaks first, on a flow to an external address that conntrack has forgotten, is not heard", []string{"nft_nat", "nft_chain_nat"}, (*ruleset).hideViews},
@@ -53,6 +54,7 @@ func Losses() string {
 // forward and -99 of output, and at clients' packets at 99 of input and -98 of output.
 const (
 	arriving    = "prerouting"
+	routedHere  = "input-before-ipvs"
 	delivering  = "input"
 	answering   = "output-before-ipvs"
 	dialling    = "output-after-dnat"
@@ -71,6 +73,7 @@ type hook struct {
 
 var hooks = map[string]hook{
 	arriving:    {nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -90},
+	routedHere:  {nftables.ChainTypeFilter, nftables.ChainHookInput, -190},
 	delivering:  {nftables.ChainTypeFilter, nftables.ChainHookInput, 150},
 	answering:   {nftables.ChainTypeFilter, nftables.ChainHookOutput, -101},
 	dialling:    {nftables.ChainTypeFilter, nftables.ChainHookOutput, -99},
@@ -79,9 +82,10 @@ var hooks = map[string]hook{
 	leaving:     {nftables.ChainTypeFilter, nftables.ChainHookPostrouting, 150},
 }
 
-// The conntrack labels 125 to 127, which only diverted flows get.
+// The conntrack labels 124 to 127. The first is for the node's own flows that are not diverted, and the others for any that are.
 const (
-	toOutsideView byte = 1 << (5 + iota)
+	fromThisNode byte = 1 << (4 + iota)
+	toOutsideView
 	toInsideView
 	handshakeShown
 )
@@ -146,6 +150,21 @@ func (r *ruleset) mendSCTP() { r.restoreSource(model.SCTP) }
 
 func (r *ruleset) restoreSource(p model.Protocol) {
 	r.add(mendSource, over(p), r.source.becomes(r.dialled.addr.value()), portOf(p, sourcePort).becomes(r.dialled.port.value()), done)
+}
+
+// avoidWrongSocket is for the node's own connections. The kernel picks a packet's socket as it routes it, before
+// IPVS has given a reply the frontend as its source. It would pick one that is connected straight to the pod
+// from the same port. So such a reply is routed with destination port 0, and finds its socket afterwards.
+func (r *ruleset) avoidWrongSocket() {
+	const hide, restore = "hide-from-sockets", "restore-port"
+	isOwnReply := slices.Concat(labels.hasAny(label(fromThisNode)...), isReply)
+	r.add(dialling, isFirst, status.hasNone(word(dnat)...), r.to().in(Frontends), addLabel(fromThisNode))
+	r.add(arriving, isOwnReply, jump(hide))
+	r.add(routedHere, isOwnReply, goTo(restore))
+	for _, p := range []model.Protocol{model.TCP, model.UDP} {
+		r.add(hide, over(p), portOf(p, destinationPort).becomes(constant(0, 0)))
+		r.add(restore, over(p), portOf(p, destinationPort).becomes(r.client.port.value()))
+	}
 }
 
 // hideClashingCloses keeps a pod's FIN or reset from closing another connection's entry in IPVS,
