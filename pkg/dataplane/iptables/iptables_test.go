@@ -28,12 +28,12 @@ func TestJumpsArePlacedWithoutAFight(t *testing.T) {
 		"not yet":                 {NotYet, nil, ""},
 		"not yet, but left alone": {NotYet, []string{"-j X"}, ""},
 	} {
-		text := "*filter\n:INPUT DROP [0:0]\n:" + name + " - [0:0]\n"
+		text := "*filter\n:INPUT DROP [0:0]\n:" + name + " - [0:0]\n:" + Prefix + "INPUT - [0:0]\n"
 		for _, rule := range tc.input {
 			text += "-A INPUT " + strings.Replace(rule, "-j X", "-j "+name, 1) + "\n"
 		}
 		present := parseListing(text + "COMMIT\n")
-		script, _ := new(Kernel).script([]Chain{{ChainID: ChainID{Filter, name}, From: "INPUT", Place: tc.place}}, present)
+		script, _ := new(Kernel).script([]Chain{{ChainID: ChainID{Filter, Prefix + "INPUT"}}, {ChainID: ChainID{Filter, name}, From: "INPUT", Place: tc.place}}, present)
 		got := strings.NewReplacer("*filter\n", "", "\nCOMMIT\n", "", Prefix, "").Replace(string(script))
 		if got != tc.want {
 			t.Errorf("%s: got %q, want %q", what, got, tc.want)
