@@ -180,8 +180,10 @@ func (r *ruleset) hideClashingCloses() {
 		r.add(chain, isClose, isReply, goTo(closing))
 	}
 	r.add(closing, over(model.TCP), r.pair().in(clashingPairs), goTo(hide))
+	// Finding a key would also test its count, so this asks for the absence of one.
+	r.add(closing, over(model.TCP), r.pair().notIn(openPairs), done)
 	// A connection straight to the pod has no entry of its own.
-	r.add(closing, over(model.TCP), r.pair().in(openPairs), r.frontend().notIn(Frontends), goTo(hide))
+	r.add(closing, over(model.TCP), r.frontend().notIn(Frontends), goTo(hide))
 	r.add(hide, over(model.TCP), tcpSource.becomes(constant(0, 0)))
 	r.add(mendedReply, over(model.TCP), sourcePort.is(0, 0), r.source.becomes(r.dialled.addr.value()), tcpSource.becomes(r.dialled.port.value()))
 }
