@@ -109,7 +109,7 @@ func (f *Flags) addAPI() {
 func (f *Flags) addServers() {
 	fs, c := f.fs, &f.config
 	fs.StringVar(&c.HealthzBindAddress, f.field("healthz-bind-address", "healthzBindAddress"), c.HealthzBindAddress,
-		"IP, or IP and port, that serves /healthz and /livez.")
+		"IP, or IP and port, that serves /healthz, /livez and /readyz.")
 	fs.StringVar(&c.MetricsBindAddress, f.field("metrics-bind-address", "metricsBindAddress"), c.MetricsBindAddress,
 		"IP, or IP and port, that serves /metrics and the status pages.")
 	fs.Uint16Var(&f.healthzPort, f.field("healthz-port", "healthzBindAddress"), defaultHealthzPort,

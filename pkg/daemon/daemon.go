@@ -25,6 +25,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/takeover"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/version"
 )
 
@@ -70,11 +71,14 @@ func (d *daemon) run(ctx context.Context) error {
 	d.spawn(func() error { return d.cfg.WatchFile(ctx) })
 	// A second instance lists the cluster while it waits, so that it can step in at once.
 	listed := d.track(ctx, client, kernels)
-	lock, err := instance.Lock(ctx, instance.Name)
+	lock, err := instance.Lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = lock.Close() }()
+	if err := takeover.AwaitKubeProxysExit(ctx, d.cfg.MetricsAddress); err != nil {
+		return err
+	}
 
 	if err := tuneKernel(d.cfg); err != nil {
 		return err

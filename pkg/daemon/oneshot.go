@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -30,13 +31,13 @@ func initOnly(cfg *config.Config) error {
 }
 
 // cleanUp needs no API server, and does not load IPVS.
-func cleanUp(cfg *config.Config, out io.Writer) error {
+func cleanUp(ctx context.Context, cfg *config.Config, out io.Writer) error {
 	if err := privileges.Check(); err != nil {
 		return err
 	}
 	options := cleanup.Options{DryRun: out}
 	if !cfg.DryRun {
-		lock, err := instance.TryLock(instance.Name)
+		lock, err := instance.TryLock()
 		if errors.Is(err, instance.ErrHeld) {
 			return fmt.Errorf("%w, so nothing was removed: stop it first", err)
 		}
@@ -44,10 +45,16 @@ func cleanUp(cfg *config.Config, out io.Writer) error {
 			return err
 		}
 		defer func() { _ = lock.Close() }()
+		if sign := takeover.SignOfKubeProxy(ctx, cfg.MetricsAddress); sign != "" {
+			return fmt.Errorf("kube-proxy is running on this node (%s), so nothing was removed: stop it first", sign)
+		}
 		options.DryRun = nil
 	}
-	var err error
-	if options.Host, err = kubeProxyHost(cfg); err != nil {
+	err := untilWhole(ctx, func() (err error) {
+		options.Host, err = kubeProxyHost(cfg)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	var failures []error

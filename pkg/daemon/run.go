@@ -28,7 +28,7 @@ func Run(ctx context.Context, cfg *config.Config, flags *pflag.FlagSet, out io.W
 	case cfg.WriteConfigTo != "":
 		return cfg.WriteFile(cfg.WriteConfigTo)
 	case cfg.Cleanup:
-		return interruptible(ctx, func() error { return cleanUp(cfg, out) })
+		return interruptible(ctx, func() error { return cleanUp(ctx, cfg, out) })
 	case cfg.InitOnly:
 		return interruptible(ctx, func() error { return initOnly(cfg) })
 	}

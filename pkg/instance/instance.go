@@ -1,8 +1,9 @@
 // Package instance keeps two copies of the proxy from writing to one node.
 //
-// The lock is an abstract Unix socket. Like the kernel state that it protects,
-// it belongs to the network namespace, so it needs no shared mount, and the
-// kernel releases it when its holder dies.
+// The lock is two sockets. Like the kernel state that they protect, they belong
+// to the network namespace, so they need no shared mount, and the kernel releases
+// them when their holder dies. One needs privilege, but also a kernel module.
+// The other is an abstract Unix socket, which every kernel and every release has.
 package instance
 
 import (
@@ -19,8 +20,7 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// Name is the name of the proxy's lock.
-const Name = "@ipvs-proxy.lock"
+const socketName = "@ipvs-proxy.lock"
 
 // ErrHeld reports that another copy has the lock.
 var ErrHeld = errors.New("another ipvs-proxy is running on this node")
@@ -28,7 +28,24 @@ var ErrHeld = errors.New("another ipvs-proxy is running on this node")
 const pollInterval = 100 * time.Millisecond
 
 // TryLock takes the lock or returns ErrHeld. Keep the result for as long as the lock is needed.
-func TryLock(name string) (io.Closer, error) {
+func TryLock() (io.Closer, error) {
+	group, err := bindLogGroup()
+	if err != nil {
+		return nil, err
+	}
+	socket, err := takeName(socketName)
+	if err != nil {
+		_ = group.Close()
+		return nil, err
+	}
+	return lock{socket, group}, nil
+}
+
+type lock struct{ socket, group io.Closer }
+
+func (l lock) Close() error { return errors.Join(l.socket.Close(), l.group.Close()) }
+
+func takeName(name string) (io.Closer, error) {
 	// A holder that does not answer is just starting or ending, or is not one of us.
 	for range 10 {
 		listener, err := net.Listen("unix", name)
@@ -45,16 +62,16 @@ func TryLock(name string) (io.Closer, error) {
 		time.Sleep(pollInterval)
 	}
 	// Any process can take an abstract name. That must not keep the node from being served.
-	klog.ErrorS(nil, "An unprivileged process holds our lock; going on without it", "socket", name)
+	klog.ErrorS(nil, "An unprivileged process holds the name of our lock; going on without that part", "socket", name)
 	return io.NopCloser(nil), nil
 }
 
 // Lock waits for the lock until ctx ends.
-func Lock(ctx context.Context, name string) (io.Closer, error) {
+func Lock(ctx context.Context) (io.Closer, error) {
 	for first := true; ; first = false {
-		lock, err := TryLock(name)
+		held, err := TryLock()
 		if !errors.Is(err, ErrHeld) {
-			return lock, err
+			return held, err
 		}
 		if first {
 			klog.InfoS("Another ipvs-proxy is running on this node; waiting for it to exit")

@@ -1,7 +1,7 @@
 //go:build lab
 
-// Command chaos counts the connections that a proxy loses while pods are
-// replaced, the proxy is killed and the API server restarts. Run it with make chaos.
+// Command chaos counts the connections that a proxy loses while pods are replaced,
+// Services are edited, the proxy is killed and the API server restarts. Run it with make chaos.
 package main
 
 import (
@@ -17,6 +17,8 @@ const (
 	kills        = 30
 	apiRestarts  = 3
 	serviceCount = 10
+	// An edit takes a frontend from one Service or gives it back, and changes the scheduler of another.
+	replacementsPerEdit = 5
 	// pace is the mean time between replacements.
 	pace = 300 * time.Millisecond
 	// Kills would outrun an emulated proxy's start, and nothing would ever change.
@@ -31,7 +33,11 @@ func run(t lab.T) {
 	lab.AllowManyFiles(t)
 	c := lab.NewCluster(t, lab.ClusterOptions{})
 	r := newRollout(t, c)
+	underEdit := []*edited{newEdited(t, c, lab.ExternalCluster), newEdited(t, c, lab.ExternalLocal)}
 	c.StartProxies(t, lab.ProxyOptions{})
+	for _, e := range underEdit {
+		e.connect(t, c)
+	}
 	paths := r.paths()
 	r.load = lab.StartLoad(t, paths, leastHeld/len(paths)+1)
 
@@ -46,6 +52,11 @@ func run(t lab.T) {
 			behind++
 		}
 		r.replace(t, done%serviceCount)
+		if done%replacementsPerEdit == 0 {
+			turn := done / replacementsPerEdit
+			underEdit[turn%len(underEdit)].edit(t)
+			r.services[turn%serviceCount].Update(t, lab.Annotated("scheduler="+[]string{"lc", "rr"}[turn/serviceCount%2]))
+		}
 		if kill {
 			// The delay spreads the kills over the sync that the replacement causes.
 			time.Sleep(time.Duration(random.IntN(100)) * time.Millisecond)
@@ -67,6 +78,11 @@ func run(t lab.T) {
 	}
 	r.finish(t)
 	tally := r.load.Stop()
+	for _, e := range underEdit {
+		e.use()
+		tally.Broken = append(tally.Broken, e.broken...)
+		t.Logf("%s: %d of %d connections to a Service lived through %d edits", lab.Tested(), len(e.conns), len(e.conns)+len(e.broken), e.edits)
+	}
 
 	t.Logf("%s: %d rolling replacements, %d kills of the proxy and %d restarts of the API server in %.0f s",
 		lab.Tested(), replacements, killed, restarted, time.Since(started).Seconds())

@@ -86,3 +86,25 @@ func goBack(t *testing.T, c *lab.Cluster, mode lab.Implementation, between func(
 	wg.Wait()
 	lab.Verify(t, slices.Concat(allReach(c, every(plain, n), c.B.Pods[1]), allReach(c, every(local, n), n.Pods[1]))...)
 }
+
+func TestNothingIsWrittenOrRemovedBesideARunningKubeProxy(t *testing.T) {
+	t.Parallel()
+	c := lab.NewCluster(t, lab.ClusterOptions{})
+	n, pod := c.A, c.A.Pods[0]
+	svc := lab.CreateService(t, lab.Ready(pod), overTCP)
+	peer := n.StartKubeProxy(t, lab.KubeProxyNftables)
+	if output, status := cleanUp(t, n); status == 0 || !strings.Contains(output, "kube-proxy is running") {
+		t.Errorf("want a failure that names kube-proxy, got status %d and:\n%s", status, output)
+	}
+	// As in a pod, this one sees no other process.
+	ours := n.StartProxy(t, lab.ProxyOptions{Implementation: lab.Ours, Wrapper: []string{"unshare", "--pid", "--fork", "--kill-child", "--mount-proc"}})
+	ours.ExpectLog(t, "waiting for it to exit, and writing nothing")
+	lab.Verify(t, allReach(c, svc.ClusterIP(), pod)...)
+	if table := n.VirtualServers(t); len(table) > 0 {
+		t.Errorf("there are %d virtual servers", len(table))
+	}
+
+	peer.Stop(t)
+	ours.ExpectLog(t, "Took over from kube-proxy")
+	lab.Verify(t, allReach(c, svc.ClusterIP(), pod)...)
+}

@@ -16,8 +16,11 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// lockWaitSeconds bounds the wait for the legacy backend's lock.
-const lockWaitSeconds = 10
+// lockWaitSeconds bounds the wait for the legacy backend's lock. The loop waits with it, so it rather fails and tries again.
+const lockWaitSeconds = 2
+
+// startWaitSeconds is the same for the start, which has no retry.
+const startWaitSeconds = 10
 
 // mode is the kernel interface behind a program.
 type mode uint8
@@ -92,7 +95,7 @@ func (b backend) score() (int, error) {
 	if b.family == model.IPv6 {
 		protocol = goiptables.ProtocolIPv6
 	}
-	tool, err := goiptables.New(goiptables.Path(b.program), goiptables.IPFamily(protocol), goiptables.Timeout(lockWaitSeconds))
+	tool, err := goiptables.New(goiptables.Path(b.program), goiptables.IPFamily(protocol), goiptables.Timeout(startWaitSeconds))
 	if err != nil {
 		return 0, err
 	}
