@@ -52,6 +52,8 @@ func (w ruleWriter) filter() []iptables.Chain {
 		// Conntrack confirms a flow once its first packet has been let through.
 		admitted = "-m conntrack --ctstate DNAT,SNAT --ctstatus CONFIRMED -j ACCEPT"
 	)
+	knownFlows := plain(iptables.Filter, iptables.Prefix+"KNOWN-FLOWS", "-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", admitted)
+	knownFlows.From, knownFlows.Place = "FORWARD", iptables.InsteadOfLast
 	return []iptables.Chain{
 		// A reset is not rate-limited.
 		plain(iptables.Filter, refuseChain, "-p tcp -j REJECT --reject-with tcp-reset", "-j REJECT --reject-with "+unreachable),
@@ -66,7 +68,7 @@ func (w ruleWriter) filter() []iptables.Chain {
 		hooked(iptables.Filter, "OUTPUT", rule("-d", loopback, "-m conntrack --ctstate DNAT --ctreplsrcport", refusalPort, "--ctdir ORIGINAL -j", refuseChain)),
 		// These come last: they override a DROP policy, and never a network policy's verdict.
 		last("INPUT", rule(w.to(serversSet), "-j ACCEPT"), admitted, rule("-p tcp", w.to(openSet), "-j ACCEPT")),
-		last("FORWARD", "-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", admitted, rule(w.askedTwice(), "-j ACCEPT")),
+		last("FORWARD", "-j "+knownFlows.Name, rule(w.askedTwice(), "-j ACCEPT")), knownFlows,
 	}
 }
 
@@ -156,7 +158,7 @@ func hooked(table iptables.Table, builtIn string, rules ...string) iptables.Chai
 }
 
 func last(builtIn string, rules ...string) iptables.Chain {
-	chain := plain(iptables.Filter, iptables.Prefix+builtIn+"-LAST", rules...)
+	chain := plain(iptables.Filter, iptables.LastChain(builtIn), rules...)
 	chain.From, chain.Place = builtIn, iptables.Last
 	return chain
 }

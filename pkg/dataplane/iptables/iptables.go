@@ -89,6 +89,9 @@ const (
 	// Last is for accepting what the chain would drop at its end. The jump exists only where that
 	// is so, and stays behind every rule that could drop a packet, short of one that drops them all.
 	Last
+	// InsteadOfLast is at the top, and exists only where a Last jump is needed but cannot be had.
+	// Its chain must accept only flows whose first packet has already got through.
+	InsteadOfLast
 	// NotYet does not add it, and does not remove it.
 	NotYet
 )

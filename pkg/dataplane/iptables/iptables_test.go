@@ -12,21 +12,23 @@ func TestJumpsArePlacedWithoutAFight(t *testing.T) {
 		input []string
 		want  string
 	}{
-		"first, if missing":       {First, []string{"-j DROP"}, "-I INPUT -j X"},
-		"others may get ahead":    {First, []string{"-j cali-INPUT", "-j X"}, ""},
-		"last, if missing":        {Last, []string{"-s 10.0.0.1/32 -j DROP"}, "-A INPUT -j X"},
-		"ahead of a catch-all":    {Last, []string{"-j policy", "-j REJECT --reject-with icmp-host-prohibited"}, "-I INPUT 2 -j X"},
-		"with a comment too":      {Last, []string{`-m comment --comment "9 \"all\"" -j DROP`}, "-I INPUT 1 -j X"},
-		"and stays there":         {Last, []string{"-j X", "-j DROP", "-j policy"}, ""},
-		"moved up to it":          {Last, []string{"-j policy", "-j DROP", "-j X"}, "-D INPUT -j X\n-I INPUT 2 -j X"},
-		"moved down to it":        {Last, []string{"-j X", "-j policy", "-j DROP"}, "-D INPUT -j X\n-I INPUT 2 -j X"},
-		"behind what may drop":    {Last, []string{"-j X", "-j policy"}, "-D INPUT -j X\n-A INPUT -j X"},
-		"ahead of a mere accept":  {Last, []string{"-j X", `-m comment --comment "no -j DROP" -j ACCEPT`, "-j MARK --set-xmark 0x1/0x1"}, ""},
-		"behind Felix's insert":   {Last, []string{"-j cali-INPUT", "-j " + Prefix + "INPUT"}, "-A INPUT -j X"},
-		"not if Felix appends":    {Last, []string{"-j " + Prefix + "INPUT", "-j cali-INPUT"}, ""},
-		"gone once Felix appends": {Last, []string{"-j " + Prefix + "INPUT", "-j X", "-j cali-INPUT"}, "-D INPUT -j X"},
-		"not yet":                 {NotYet, nil, ""},
-		"not yet, but left alone": {NotYet, []string{"-j X"}, ""},
+		"first, if missing":         {First, []string{"-j DROP"}, "-I INPUT -j X"},
+		"others may get ahead":      {First, []string{"-j cali-INPUT", "-j X"}, ""},
+		"last, if missing":          {Last, []string{"-s 10.0.0.1/32 -j DROP"}, "-A INPUT -j X"},
+		"ahead of a catch-all":      {Last, []string{"-j policy", "-j REJECT --reject-with icmp-host-prohibited"}, "-I INPUT 2 -j X"},
+		"with a comment too":        {Last, []string{`-m comment --comment "9 \"all\"" -j DROP`}, "-I INPUT 1 -j X"},
+		"and stays there":           {Last, []string{"-j X", "-j DROP", "-j policy"}, ""},
+		"moved up to it":            {Last, []string{"-j policy", "-j DROP", "-j X"}, "-D INPUT -j X\n-I INPUT 2 -j X"},
+		"moved down to it":          {Last, []string{"-j X", "-j policy", "-j DROP"}, "-D INPUT -j X\n-I INPUT 2 -j X"},
+		"behind what may drop":      {Last, []string{"-j X", "-j policy"}, "-D INPUT -j X\n-A INPUT -j X"},
+		"ahead of a mere accept":    {Last, []string{"-j X", `-m comment --comment "no -j DROP" -j ACCEPT`, "-j MARK --set-xmark 0x1/0x1"}, ""},
+		"behind Felix's insert":     {Last, []string{"-j cali-INPUT", "-j " + Prefix + "INPUT"}, "-A INPUT -j X"},
+		"not if Felix appends":      {Last, []string{"-j " + Prefix + "INPUT", "-j cali-INPUT"}, ""},
+		"gone once Felix appends":   {Last, []string{"-j " + Prefix + "INPUT", "-j X", "-j cali-INPUT"}, "-D INPUT -j X"},
+		"instead, if Felix appends": {InsteadOfLast, []string{"-j " + Prefix + "INPUT", "-j cali-INPUT"}, "-I INPUT -j X"},
+		"and only then":             {InsteadOfLast, []string{"-j cali-INPUT", "-j X", "-j " + Prefix + "INPUT"}, "-D INPUT -j X"},
+		"not yet":                   {NotYet, nil, ""},
+		"not yet, but left alone":   {NotYet, []string{"-j X"}, ""},
 	} {
 		text := "*filter\n:INPUT DROP [0:0]\n:" + name + " - [0:0]\n:" + Prefix + "INPUT - [0:0]\n"
 		for _, rule := range tc.input {

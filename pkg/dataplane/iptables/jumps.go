@@ -7,6 +7,9 @@ import (
 	"strings"
 )
 
+// LastChain names the chain that a built-in one jumps to in the place Last.
+func LastChain(builtIn string) string { return Prefix + builtIn + "-LAST" }
+
 // placeJump edits the built-in chain if need be, and reports whether the jump was missing.
 func placeJump(edit *edit, chain Chain, present *listing) (missing bool) {
 	if chain.From == "" || chain.Place == NotYet {
@@ -25,6 +28,15 @@ func placeJump(edit *edit, chain Chain, present *listing) (missing bool) {
 	dropsTheRest := end >= 0 || slices.Contains(present.dropping, ChainID{chain.Table, chain.From})
 	if end < 0 {
 		end = len(rules)
+	}
+	if chain.Place == InsteadOfLast {
+		last := slices.IndexFunc(rules[:end], func(rule string) bool { return target(rule) == LastChain(chain.From) })
+		if needed := dropsTheRest && calicoAppends(rules[:end], last); needed && at < 0 {
+			edit.command("-I", chain.From, jump)
+		} else if !needed && at >= 0 {
+			edit.command("-D", chain.From, jump)
+		}
+		return false
 	}
 	if !dropsTheRest || calicoAppends(rules[:end], at) {
 		if at >= 0 {
