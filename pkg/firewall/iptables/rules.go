@@ -53,6 +53,8 @@ func (w ruleWriter) filter() []xtables.Chain {
 		// Conntrack confirms a flow once its first packet has been let through.
 		admitted = "-m conntrack --ctstate DNAT,SNAT --ctstatus CONFIRMED -j ACCEPT"
 	)
+	knownFlows := plain(xtables.Filter, xtables.Prefix+"KNOWN-FLOWS", "-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", admitted)
+	knownFlows.From, knownFlows.Place = "FORWARD", xtables.InsteadOfLast
 	return []xtables.Chain{
 		// A reset is not rate-limited.
 		plain(xtables.Filter, refuseChain, "-p tcp -j REJECT --reject-with tcp-reset", "-j REJECT --reject-with "+unreachable),
@@ -67,7 +69,7 @@ func (w ruleWriter) filter() []xtables.Chain {
 		hooked(xtables.Filter, "OUTPUT", rule("-d", loopback, "-m conntrack --ctstate DNAT --ctreplsrcport", refusalPort, "--ctdir ORIGINAL -j", refuseChain)),
 		// These come last: they override a DROP policy, and never a network policy's verdict.
 		last("INPUT", rule(w.to(serversSet), "-j ACCEPT"), admitted, rule("-p tcp", w.to(openSet), "-j ACCEPT")),
-		last("FORWARD", "-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", admitted, rule(w.askedTwice(), "-j ACCEPT")),
+		last("FORWARD", "-j "+knownFlows.Name, rule(w.askedTwice(), "-j ACCEPT")), knownFlows,
 	}
 }
 
@@ -157,7 +159,7 @@ func hooked(table xtables.Table, builtIn string, rules ...string) xtables.Chain 
 }
 
 func last(builtIn string, rules ...string) xtables.Chain {
-	chain := plain(xtables.Filter, xtables.Prefix+builtIn+"-LAST", rules...)
+	chain := plain(xtables.Filter, xtables.LastChain(builtIn), rules...)
 	chain.From, chain.Place = builtIn, xtables.Last
 	return chain
 }
