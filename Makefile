@@ -48,8 +48,11 @@ test-matrix: ## Run the lab's tests on both kernels and iptables backends (MATRI
 		$(long) LAB_KERNEL=$${pair%+*} LAB_IPTABLES=$${pair#*+} hack/lab.sh test $(TESTFLAGS) $(LAB_PACKAGES); \
 	done
 
-test-peer: ## Check the routing table against kube-proxy's nftables mode
-	LAB_PROXY=kube-proxy-nftables hack/lab.sh test -run '^TestRoutingTable$$' $(TESTFLAGS) ./test/e2e
+peer_tests = RoutingTable OneSourcePortOnSeveralWays ReroutedConnectionIsReset ICMPErrorsReachTheClient \
+	FloatingAddressMovesUnderOpenConnections ConnectionsOutliveTheirFrontend ServiceIsDeletedAndMadeAgain
+
+test-peer: ## Check the tests of shared behaviour against kube-proxy's nftables mode
+	LAB_PROXY=kube-proxy-nftables hack/lab.sh test -run "^Test($$(echo $(peer_tests) | tr ' ' '|'))$$" $(TESTFLAGS) ./test/e2e
 
 docs: ## Regenerate the manual's references and figures
 	go test ./cmd/ipvs-proxy ./pkg/config ./pkg/metrics ./test/bench/results -run DocsAreCurrent -update

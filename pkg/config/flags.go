@@ -160,7 +160,7 @@ func (f *Flags) addIPVS() {
 	fs.BoolVar(&c.StrictARP, f.field("ipvs-strict-arp", "ipvs.strictARP"), false,
 		"Keep the node from answering ARP for addresses on kube-ipvs0, through arp_ignore=1 and arp_announce=2.")
 	fs.DurationVar(&c.TCPTimeout.Duration, f.field("ipvs-tcp-timeout", "ipvs.tcpTimeout"), 0,
-		"How long IPVS remembers an idle TCP connection. 0 raises it to at least 2h15m.")
+		"How long IPVS remembers an idle TCP connection. 0 raises it to conntrack's timeout, and to at least 2h15m.")
 	fs.DurationVar(&c.TCPFinTimeout.Duration, f.field("ipvs-tcpfin-timeout", "ipvs.tcpFinTimeout"), 0,
 		"How long IPVS remembers a TCP connection after a FIN. 0 means not configured.")
 	fs.DurationVar(&c.UDPTimeout.Duration, f.field("ipvs-udp-timeout", "ipvs.udpTimeout"), 0,

@@ -14,7 +14,8 @@ import (
 // Kind is one thing that can be done to the packets of a frontend.
 type Kind uint8
 
-// The kinds of Treatment.
+// The kinds of Treatment, in three groups whose order counts: those that a frontend has
+// or lacks, of which Kinds holds 16; those that carry a value; and the shared ones.
 const (
 	// Owned records that the virtual server on a frontend is ours.
 	Owned Kind = iota

@@ -61,23 +61,23 @@ func (r *Reconciler) Audit() error {
 	return r.repair()
 }
 
-// A Service with more real servers than largeService rests for restPerReal for each, between two full comparisons.
+// A Service with more kernel objects than largeService rests for restPerObject for each, between two full comparisons.
 const (
-	largeService = 1000
-	restPerReal  = 20 * time.Millisecond
+	largeService  = 1000
+	restPerObject = 20 * time.Millisecond
 )
 
 // rests keeps a few large Services from taking a large share of the time. A wiped table still shows, by their first virtual server.
 func (r *Reconciler) rests(s *service) bool {
-	reals := 0
+	objects := 0
 	for i := range s.wanted.VirtualServers {
-		reals += 1 + len(s.wanted.VirtualServers[i].RealServers) + len(s.wanted.VirtualServers[i].SourceRanges)
+		objects += 1 + len(s.wanted.VirtualServers[i].RealServers) + len(s.wanted.VirtualServers[i].SourceRanges)
 	}
-	if reals <= largeService || r.now().Sub(s.audited) >= time.Duration(reals)*restPerReal {
+	if objects <= largeService || r.now().Sub(s.audited) >= time.Duration(objects)*restPerObject {
 		s.audited = r.now()
 		return false
 	}
-	_, exists, _ := r.kernel.IPVS.Get(s.wanted.VirtualServers[0].Frontend) // A full comparison reports the error.
+	_, exists, _ := r.kernel.IPVS.Get(s.wanted.VirtualServers[0].Balancer()) // A full comparison reports the error.
 	return exists
 }
 

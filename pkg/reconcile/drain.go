@@ -15,8 +15,9 @@ import (
 
 const (
 	firstDrainCheck = time.Second
-	// A client is reset by the first packet that it repeats after the verdict. It waits twice as long
-	// each time, and checks this often reach the verdict within the last such wait that ends before 75 s.
+	// We promise a dead pod's client a reset within 75 s. Only a packet that it repeats after our verdict
+	// can be answered with one, and it doubles its wait each time. Its last wait before 75 s lasts
+	// at least 18 s, and the verdict has to fall into that.
 	openDrainCheck = 4 * time.Second
 	// closedDrainCheck is for real servers that have no established connection.
 	closedDrainCheck = 16 * time.Second

@@ -52,7 +52,7 @@ func TestConnectionsOutliveTheirFrontend(t *testing.T) {
 	}
 }
 
-func TestServiceIsDeletedAndMadeAgainUnderLoad(t *testing.T) {
+func TestServiceIsDeletedAndMadeAgain(t *testing.T) {
 	t.Parallel()
 	c := lab.Shared(t)
 	endpoints, balancer := lab.Ready(c.A.Pods[0], c.B.Pods[0]), lab.LoadBalancerOn(lab.NewExternalAddrs())

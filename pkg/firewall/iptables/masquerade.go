@@ -32,7 +32,7 @@ func (w ruleWriter) masquerading() []xtables.Chain {
 	markFlowTwice := "-j CONNMARK --set-xmark " + masked(both, both)
 	pods, notCopied := w.node.Pods.CIDR, ""
 	if pods.IsValid() {
-		// Without a pod range, nothing else could tell whether this client needs masquerade.
+		// The flow's bit may then be a copy of another program's. The last rule below decides such a flow by the pod range.
 		notCopied = "-m mark ! --mark " + masked(flow, both)
 	}
 

@@ -20,6 +20,7 @@ type set uint8
 const (
 	serversSet set = iota
 	entrancesSet
+	// divertedSet holds the kind Split. The kind Diverted is held by rules.
 	divertedSet
 	guardedSet
 	masqueradedSet

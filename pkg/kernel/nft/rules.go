@@ -82,11 +82,14 @@ var hooks = map[string]hook{
 	leaving:     {nftables.ChainTypeFilter, nftables.ChainHookPostrouting, 150},
 }
 
-// The conntrack labels 124 to 127. The first is for the node's own flows that are not diverted, and the others for any that are.
+// The conntrack labels 124 to 127.
 const (
+	// fromThisNode is for the node's own flows that are not diverted.
 	fromThisNode byte = 1 << (4 + iota)
+	// These two say to which view a flow was diverted.
 	toOutsideView
 	toInsideView
+	// handshakeShown says that IPVS has seen the end of a diverted flow's handshake.
 	handshakeShown
 )
 
@@ -137,7 +140,8 @@ var (
 )
 
 // mendReplies undoes IPVS's mistake: of two connections between one client port and one
-// pod, it takes every reply for the newer one's. A DNAT has had the last word already.
+// pod, it takes every reply for the newer one's. A diverted flow needs no mending, since conntrack
+// writes its source after IPVS anyway.
 func (r *ruleset) mendReplies() {
 	r.add(leaving, isReply, goTo(mendedReply))
 	r.add(delivering, isReply, goTo(mendedReply))
