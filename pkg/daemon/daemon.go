@@ -83,7 +83,7 @@ func (d *daemon) run(ctx context.Context) error {
 	if err := tuneKernel(d.cfg); err != nil {
 		return err
 	}
-	conntrack, err := sysctl.Host.TCPTimeouts()
+	conntrack, err := sysctl.Host.ConntrackTimeouts()
 	if err != nil {
 		return fmt.Errorf("reading conntrack's timeouts: %w", err)
 	}

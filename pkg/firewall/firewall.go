@@ -103,6 +103,7 @@ type Firewall interface {
 
 	// List returns every treatment, or fails as a whole. It leaves out the Diverted ones while Diverts is nil.
 	List() (iter.Seq[Treatment], error)
+	// Has asks the kernel for one that is not Diverted.
 	Has(Treatment) (bool, error)
 	// Add and Remove return an outcome for each. Call them only for what is absent, and present.
 	Add([]Treatment) []error

@@ -44,7 +44,8 @@ type Applied struct {
 // Problems returns all that keeps the Service from being fully served.
 func (a Applied) Problems() []plan.Problem {
 	problems := slices.Clone(a.planProblems)
-	if err := a.Failure.Err; err != nil {
+	// The family's own status has the error that holds up all Services.
+	if err := a.Failure.Err; err != nil && !a.Failure.HeldUp {
 		problems = append(problems, plan.Problem{Reason: reasonFor(err), Message: err.Error()})
 	}
 	if a.checkErr != nil {
@@ -99,8 +100,8 @@ func (f *family) recordFailures(failures map[model.ServiceName]reconcile.Failure
 
 // withFailure logs a failure as it begins, and raises an Event once it has lasted.
 func (f *family) withFailure(name model.ServiceName, a Applied, failure reconcile.Failure) Applied {
-	err, isNew := failure.Err, a.Failure.Err == nil
-	if a.Failure = failure; err == nil {
+	err, isNew := failure.Err, a.Failure.Err == nil || a.Failure.HeldUp
+	if a.Failure = failure; err == nil || failure.HeldUp {
 		a.retries, a.reported = 0, false
 		return a
 	}

@@ -22,6 +22,7 @@ func (r *Reconciler) pass(unwantedIsDrift bool) error {
 	r.audit.settled = false
 	reread := r.checkFoundation()
 	if !r.foundation.started {
+		r.holdUpQueue(r.foundation.err)
 		return r.foundation.err
 	}
 	if err := r.applyServices(); err != nil {
@@ -31,14 +32,11 @@ func (r *Reconciler) pass(unwantedIsDrift bool) error {
 	if !r.stale && !r.lacksDiverts {
 		sweepErr = r.sweep(unwantedIsDrift && reread)
 	}
-	if !r.stale && !r.lacksDiverts {
-		sweepErr = errors.Join(sweepErr, r.retirePredecessors(sweepErr == nil))
-	}
-	switch err := cmp.Or(r.foundation.err, r.commit()); {
-	case err != nil || r.stale || r.lacksDiverts:
+	if err := cmp.Or(r.foundation.err, r.commit()); err != nil || r.stale || r.lacksDiverts {
 		return cmp.Or(err, sweepErr, errUnsure)
-	case sweepErr != nil:
-		return fmt.Errorf("%w: %w", ErrLeftOver, sweepErr)
+	}
+	if err := errors.Join(sweepErr, r.retirePredecessors(sweepErr == nil)); err != nil {
+		return fmt.Errorf("%w: %w", ErrLeftOver, err)
 	}
 	r.audit.settled = true
 	return nil
@@ -59,6 +57,7 @@ func (r *Reconciler) applyServices() error {
 		jobs, previous = append(jobs, batch...), batch
 	}
 	x.awaitBinding()
+	r.holdUpQueue(x.stuck)
 	x.run(jobs, Divert, Divert)
 	if x.stuck == nil && slices.ContainsFunc(jobs, func(j *job) bool { return j.wrote }) {
 		// A failure is reported by the commit that ends the pass.
@@ -120,17 +119,29 @@ func (x *executor) finish(j *job, complete bool) {
 		delete(x.failing, s)
 		return
 	}
-	failure := Failure{Err: j.err}
+	x.failing[s] = Failure{Err: j.err, Unserved: x.unserved(s, func(vs *model.VirtualServer) bool { return j.blocked || !x.serves(vs) })}
+}
+
+// holdUpQueue records that the Services whose changes wait in the queue did not get their turn.
+func (r *Reconciler) holdUpQueue(err error) {
+	for _, s := range r.queue {
+		if s.wanted != nil && !s.written {
+			r.failing[s] = Failure{Err: err, HeldUp: true, Unserved: r.unserved(s, func(*model.VirtualServer) bool { return true })}
+		}
+	}
+}
+
+// unserved lists the frontends that have failed, and those that another program has.
+func (r *Reconciler) unserved(s *service, failed func(*model.VirtualServer) bool) (all []Unserved) {
 	for i := range s.wanted.VirtualServers {
 		vs := &s.wanted.VirtualServers[i]
 		if !s.admitted {
-			failure.Unserved = append(failure.Unserved, Unserved{Frontend: vs.Frontend})
-		} else if isForeign := !x.frontends[vs.Frontend].usesShared; isForeign || j.blocked || !x.serves(vs) {
-			claimed := x.hasLocal(vip.Bound, vs.Addr) || x.hasLocal(vip.Routed, vs.Addr)
-			failure.Unserved = append(failure.Unserved, Unserved{vs.Frontend, x.believed(vs.Frontend), isForeign, claimed})
+			all = append(all, Unserved{Frontend: vs.Frontend})
+		} else if isForeign := !r.frontends[vs.Frontend].usesShared; isForeign || failed(vs) {
+			all = append(all, Unserved{vs.Frontend, r.believed(vs.Frontend), isForeign, r.hasLocal(vip.Bound, vs.Addr) || r.hasLocal(vip.Routed, vs.Addr)})
 		}
 	}
-	x.failing[s] = failure
+	return all
 }
 
 // serves reports whether nothing has failed that a frontend's new connections need.

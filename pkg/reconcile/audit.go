@@ -41,6 +41,7 @@ func (r *Reconciler) Check() error {
 	r.foundation.recheck = true
 	r.leftovers.retry()
 	clear(r.leftovers.lingering)
+	r.reconsiderAll()
 	return r.repair()
 }
 

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/ledger"
@@ -51,6 +52,23 @@ type frontend struct {
 	// draining counts its real servers at weight 0, and silences has those of them that are watched.
 	draining int32
 	silences map[netip.AddrPort]silence
+	// resetsUntil is set for a leftover whose last pod has died.
+	resetsUntil *time.Time
+}
+
+// endpoints returns, in order, the addresses that serve the Service.
+func (s *service) endpoints() []netip.Addr {
+	if s == nil || s.wanted == nil {
+		return nil
+	}
+	addrs := slices.Clone(s.wanted.StillServing)
+	for _, vs := range s.wanted.VirtualServers {
+		for _, rs := range vs.RealServers {
+			addrs = append(addrs, rs.Addr.Addr())
+		}
+	}
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	return slices.Compact(addrs)
 }
 
 func (f *frontend) serviceName() model.ServiceName {
@@ -92,10 +110,11 @@ func (r *Reconciler) hold(s *service) {
 			r.endLeftover(vs.Frontend)
 		}
 		r.setWanted(f, vs)
-		f.service = s
+		f.service, f.resetsUntil = s, nil
 	}
 	for _, port := range s.wanted.OpenPorts {
 		r.shared.Count(sharedTreatment{firewall.Open, port}, +1)
+		r.leftovers.lookAgain(port)
 	}
 }
 

@@ -77,7 +77,7 @@ func (r *Reconciler) diffEverything() (jobs []*job, err error) {
 	for _, at := range r.removableLeftovers() {
 		jobs = append(jobs, r.diffLeftover(at))
 	}
-	unused, err := r.diffUnused()
+	unused, _, err := r.diffUnused()
 	return append(jobs, &job{writes: unused}), err
 }
 

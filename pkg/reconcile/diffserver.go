@@ -169,5 +169,8 @@ func (o *ObservedFrontend) isClosed() bool {
 	if o.Kinds&gates != 0 {
 		return false
 	}
-	return o.isDrained() && o.Kinds&verdicts != 0 || o.Server == nil && !o.Kinds.Has(firewall.Owned) && o.Views != model.Views{}
+	if o.Server == nil {
+		return !o.Kinds.Has(firewall.Owned) && o.Views != model.Views{}
+	}
+	return o.Kinds&verdicts != 0 && (o.isDrained() || len(o.Server.Reals) == 0)
 }

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -22,10 +23,12 @@ const (
 	// closedDrainCheck is for real servers that have no established connection.
 	closedDrainCheck = 16 * time.Second
 
-	// A real server is dead once it has sent nothing for so long, although a client has spoken to it.
+	// A real server is dead once it has sent nothing at all for so long after a client's packet.
 	tcpSilence = 15 * time.Second
-	// SCTP has no such record in conntrack, so this spans a heartbeat, which a live peer would answer.
+	// Conntrack cannot tell which packets of SCTP need an answer, so this spans a heartbeat, which does.
 	sctpSilence = 31 * time.Second
+	// resetTime is how long a leftover whose pod is dead stays, to reset the clients when they next repeat a packet.
+	resetTime = 2 * time.Minute
 )
 
 // drains is when each virtual server with draining real servers is next diffed.
@@ -41,6 +44,8 @@ type drains struct {
 type silence struct {
 	since                 time.Time
 	packetsIn, packetsOut uint64
+	// unanswered is the first time since then that a client is known to have waited in vain.
+	unanswered time.Time
 }
 
 func (ds *drains) checkBy(at model.Frontend, due time.Time) {
@@ -84,12 +89,15 @@ func (r *Reconciler) watchDraining(wanted *Frontend, server *ObservedServer) {
 		}
 		s, known := previous[rs.Addr]
 		if !known || s.packetsOut != rs.PacketsOut {
-			s = silence{r.now(), rs.PacketsIn, rs.PacketsOut}
+			s = silence{since: r.now(), packetsIn: rs.PacketsIn, packetsOut: rs.PacketsOut}
 		}
 		if f.silences == nil {
 			f.silences = map[netip.AddrPort]silence{}
 		}
-		if f.silences[rs.Addr] = s; r.isDead(wanted.Frontend, rs, s) {
+		if s.unanswered.IsZero() {
+			s.unanswered = r.findUnanswered(wanted.Frontend, rs, s)
+		}
+		if f.silences[rs.Addr] = s; s.meansDeath(wanted.Protocol, r.now()) {
 			server.Dead = append(server.Dead, rs.Addr)
 		}
 		if rs.Active > 0 {
@@ -117,18 +125,31 @@ func drainingOf(wanted *Frontend, server *ObservedServer) (draining []ipvs.RealS
 	return keep(draining, func(rs ipvs.RealServer) bool { return !returning.Has(rs.Addr) })
 }
 
-// isDead never takes an idle connection for evidence. A client must have sent something that needs an answer.
-func (r *Reconciler) isDead(at model.Frontend, rs ipvs.RealServer, s silence) bool {
-	silent := r.now().Sub(s.since)
-	if at.Protocol == model.SCTP {
-		return silent >= sctpSilence && rs.PacketsIn >= s.packetsIn+2
+// findUnanswered returns when a client spoke to a real server during its silence, or the zero time. An idle connection is no evidence.
+func (r *Reconciler) findUnanswered(at model.Frontend, rs ipvs.RealServer, s silence) (first time.Time) {
+	if r.now().Sub(s.since) < openDrainCheck {
+		return time.Time{}
 	}
 	// Asking conntrack is dear. IPVS can rule out the need, except for diverted clients, whose packets it does not count.
-	if silent < openDrainCheck || rs.PacketsIn == s.packetsIn && len(r.kernel.Firewall.Diverts().To(at)) == 0 {
-		return false
+	dialled := r.kernel.Firewall.Diverts().To(at)
+	if rs.PacketsIn != s.packetsIn {
+		dialled = append(slices.Clip(dialled), at)
 	}
-	unanswered := r.kernel.Flows.Unanswered(model.FrontendAt(rs.Addr, at.Protocol))
-	return silent >= tcpSilence && unanswered.After(s.since)
+	for _, frontend := range dialled {
+		// The acknowledgement of its last packet may have come just after that was counted.
+		if sent := r.kernel.Flows.Unanswered(frontend, rs.Addr); sent.After(s.since.Add(time.Second)) {
+			first = model.Earliest(first, sent)
+		}
+	}
+	return first
+}
+
+func (s silence) meansDeath(protocol model.Protocol, now time.Time) bool {
+	wait := tcpSilence
+	if protocol == model.SCTP {
+		wait = sctpSilence
+	}
+	return !s.unanswered.IsZero() && now.Sub(s.unanswered) >= wait
 }
 
 // DrainDue returns when Drain next has work, or the zero time.
@@ -149,14 +170,17 @@ func (r *Reconciler) Drain(budget time.Duration) (applied bool, err error) {
 		ds.startRound(started)
 	}
 	for len(ds.round) > 0 && r.now().Sub(started) <= budget {
-		count := min(len(ds.round), drainsPerPass)
-		for _, at := range ds.round[:count] {
-			if f := r.frontends[at]; f != nil && f.wanted != nil {
+		for taken := 0; len(ds.round) > 0 && taken < drainsPerPass; ds.round = ds.round[1:] {
+			at := ds.round[0]
+			// A Service is diffed as a whole, so its other frontends may have had their look already.
+			if f := r.frontends[at]; f == nil || !ds.due[at].IsZero() || f.draining == 0 && !f.hasUnwantedServer() {
+				continue
+			} else if f.wanted != nil {
 				r.enqueue(f.service)
 			}
 			r.leftovers.lookAgain(at)
+			taken++
 		}
-		ds.round = ds.round[count:]
 		applied, err = true, r.Apply()
 	}
 	return applied, err

@@ -25,8 +25,6 @@ type job struct {
 	wrote bool
 	// err is the first failure.
 	err error
-	// served says that a leftover had a virtual server or diverted clients, whose flows conntrack may still hold.
-	served bool
 	// blocked says that nothing could be written.
 	blocked bool
 }

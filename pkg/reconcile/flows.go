@@ -76,6 +76,24 @@ func (x *executor) cleanFlows(s *service) {
 	}
 }
 
+// cleanLeftoverFlows is cleanFlows for a leftover, and for the leftovers that were diverted to it.
+func (r *Reconciler) cleanLeftoverFlows(at model.Frontend) {
+	diverts := r.kernel.Firewall.Diverts()
+	if !r.frontends[at].ours && diverts.Of(at) != (model.Views{}) {
+		// Its view has a turn of its own.
+		return
+	}
+	var spared []netip.Addr
+	if f := r.frontends[at]; f.ours {
+		spared = f.service.endpoints()
+	}
+	for _, dialled := range append([]model.Frontend{at}, diverts.To(at)...) {
+		if r.leftovers.all.Has(dialled) {
+			r.kernel.Flows.Clean(dialled, nil, spared)
+		}
+	}
+}
+
 // cleanDivertedFlows follows a repair of the rules. While they were gone, a
 // UDP flow may have got an entry that diverts nothing, and that its own packets keep alive.
 func (r *Reconciler) cleanDivertedFlows() {

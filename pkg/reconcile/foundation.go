@@ -169,6 +169,10 @@ func (r *Reconciler) switchOver(allInPlace bool) error {
 	if !r.standsBy() {
 		return nil
 	}
+	if r.foundation.err != nil {
+		// Our rules, or our diverts, are missing.
+		return r.foundation.err
+	}
 	serving := keep(r.foundation.successions, func(s *succession) bool { return s.serving })
 	for _, s := range serving {
 		if !allInPlace && s.delays < maxDelays {

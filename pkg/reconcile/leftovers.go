@@ -55,6 +55,7 @@ func (r *Reconciler) endLeftover(at model.Frontend) {
 	r.leftovers.pending.Delete(at)
 	r.leftovers.lookAgain(r.kernel.Firewall.Diverts().To(at)...)
 	r.leftovers.version++
+	r.reconsider(at.Addr)
 }
 
 // sweep takes away what no Service wants, as far as open connections allow.
@@ -65,9 +66,11 @@ func (r *Reconciler) sweep(repair bool) error {
 	if r.stale || errors.Is(r.leftovers.err, bounded.ErrStuck) {
 		return r.leftovers.err
 	}
-	writes, err := r.diffUnused()
+	writes, kept, err := r.diffUnused()
 	j, x := &job{writes: writes, repair: repair}, r.newExecutor()
-	x.run([]*job{j}, Admit, Undivert)
+	if x.run([]*job{j}, Admit, Undivert); j.err == nil {
+		r.setAside(kept)
+	}
 	return cmp.Or(r.leftovers.err, err, j.err)
 }
 
@@ -92,8 +95,8 @@ func (r *Reconciler) sweepRound(repair bool) (more bool) {
 		if jobs[i].wrote {
 			l.version++
 		}
-		if at.Protocol == model.UDP && jobs[i].served {
-			r.kernel.Flows.Clean(at, nil, nil)
+		if at.Protocol == model.UDP && jobs[i].wrote {
+			r.cleanLeftoverFlows(at)
 		}
 		if jobs[i].err != nil {
 			l.failed, l.err = append(l.failed, at), cmp.Or(x.stuck, l.err, jobs[i].err)
@@ -126,7 +129,8 @@ func (r *Reconciler) diffLeftover(at model.Frontend) *job {
 		f.ours = have.Server != nil
 	}
 	r.watchDraining(&want, have.Server)
-	if have.Server != nil && r.isLocal(at.Addr) {
+	// A health-check port must not be closed for the sake of a NodePort that had its number before.
+	if have.Server != nil && r.isLocal(at.Addr) && !r.shared.Used(sharedTreatment{firewall.Open, at}) {
 		r.keepDrainingServer(&want, have)
 	}
 	// The divert keeps its spare port for the frontend's return, and lets IPVS hear of closes.
@@ -134,23 +138,31 @@ func (r *Reconciler) diffLeftover(at model.Frontend) *job {
 		want.Views = have.Views
 	}
 	writes := Diff(Observed{Frontends: []ObservedFrontend{have}}, Objects{Frontends: []Frontend{want}})
-	return &job{writes: writes, served: have.Server != nil || have.Kinds&gates != 0}
+	return &job{writes: writes}
 }
 
 // keepDrainingServer keeps a virtual server that has open connections, and closes it to new ones.
 func (r *Reconciler) keepDrainingServer(want *Frontend, have ObservedFrontend) {
-	want.Server = &Server{Draining: true}
-	if !slices.ContainsFunc(have.Server.Reals, func(rs ipvs.RealServer) bool { return holdsConnections(want, have.Server, rs) }) {
-		want.Server = nil
+	f := r.frontends[want.Frontend]
+	want.Server, want.Admitted = drainingServer(want.Protocol, f.service), have.Admitted
+	want.Kinds = firewall.KindsOf(firewall.Owned).With(firewall.Guarded, have.Kinds.Has(firewall.Guarded))
+	if slices.ContainsFunc(have.Server.Reals, func(rs ipvs.RealServer) bool { return holdsConnections(want, have.Server, rs) }) {
+		// New connections get the answer that they would get if it had gone: silence from an address that nobody has.
+		verdict := firewall.Refused
+		if !slices.Contains(r.node.Addresses, want.Addr) && !r.shared.Used(keyOf(claimOn(want.Addr))) {
+			verdict = firewall.Dropped
+		}
+		want.Kinds |= cmp.Or(have.Kinds&verdicts, firewall.KindsOf(verdict))
 		return
 	}
-	// New connections get the answer that they would get if it had gone: silence from an address that nobody has.
-	verdict := firewall.Refused
-	if !slices.Contains(r.node.Addresses, want.Addr) && !r.shared.Used(keyOf(claimOn(want.Addr))) {
-		verdict = firewall.Dropped
+	if len(have.Server.Dead) > 0 {
+		f.resetsUntil = new(r.now().Add(resetTime))
 	}
-	want.Kinds = cmp.Or(have.Kinds&verdicts, firewall.KindsOf(verdict)) | firewall.KindsOf(firewall.Owned) | have.Kinds&firewall.KindsOf(firewall.Guarded)
-	want.Admitted = have.Admitted
+	if f.resetsUntil != nil && r.now().Before(*f.resetsUntil) {
+		want.Kinds |= firewall.KindsOf(firewall.Refused)
+	} else {
+		*want = Frontend{Frontend: want.Frontend}
+	}
 }
 
 // isLocal reports whether packets to an address still reach IPVS. One that has moved must not have its port closed here.

@@ -37,7 +37,7 @@ func (r *Reconciler) diffService(s *service) *job {
 			j.err = cmp.Or(j.err, fmt.Errorf("%v: %w", wanted.Frontend, ErrForeign))
 			*wanted, server = Frontend{Frontend: wanted.Frontend}, nil
 		case server == nil:
-			r.audit.vanished = r.audit.vanished || s.written && wanted.Server != nil
+			r.audit.vanished = r.audit.vanished || s.written && f.ours && wanted.Server != nil
 			f.ours = f.ours && wanted.Server != nil
 		}
 		r.watchDraining(wanted, server)
@@ -123,15 +123,19 @@ func (r *Reconciler) reclaim(s *service, servers []*ObservedServer) {
 // keepFormerServer is for the virtual server that kube-proxy, or an earlier release, has on an entrance.
 // It serves until the clients are diverted, and then stays until it has drained.
 func (r *Reconciler) keepFormerServer(entrance *Frontend, server *ObservedServer, s *service) {
-	spared := slices.Clone(s.wanted.StillServing)
-	for _, rs := range r.frontends[model.FrontendAt(entrance.Views.Outside, entrance.Protocol)].wanted.RealServers {
-		spared = append(spared, rs.Addr.Addr())
-	}
-	slices.SortFunc(spared, netip.Addr.Compare)
-	entrance.Server = &Server{Draining: true, Spared: spared}
+	entrance.Server = drainingServer(entrance.Protocol, s)
 	if slices.ContainsFunc(server.Reals, func(rs ipvs.RealServer) bool { return rs.Weight > 0 || holdsConnections(entrance, server, rs) }) {
 		entrance.Kinds = entrance.Kinds.With(firewall.Owned, true)
 	} else {
 		entrance.Server = nil
 	}
+}
+
+// drainingServer wants no real server. UDP flows stay only with those that still serve the Service, as nothing else would end them.
+func drainingServer(protocol model.Protocol, s *service) *Server {
+	server := &Server{Draining: true}
+	if protocol == model.UDP {
+		server.Spared = s.endpoints()
+	}
+	return server
 }

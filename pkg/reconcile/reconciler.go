@@ -55,6 +55,8 @@ var ErrLeftOver = errors.New("an unwanted object remains")
 // Failure says why the kernel does not have a Service as it is wanted.
 type Failure struct {
 	Err error
+	// HeldUp says that it was not tried, because of an error of the family as a whole.
+	HeldUp bool
 	// Unserved are the frontends whose new connections may not go as planned.
 	Unserved []Unserved
 }

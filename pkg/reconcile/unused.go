@@ -12,24 +12,60 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 )
 
-// diffUnused wants nothing of the shared objects that have no user, but the addresses that open connections need.
-func (r *Reconciler) diffUnused() ([]Write, error) {
-	var have Shared
-	for key := range r.shared.Unused() {
-		have.Treatments = append(have.Treatments, firewall.Treatment{Kind: key.kind, Frontend: key.at})
+// diffUnused wants nothing of the shared objects that have no user, but the addresses that open connections need. It also returns those.
+func (r *Reconciler) diffUnused() (writes []Write, kept Shared, err error) {
+	have := r.unused()
+	if kept.Locals, err = r.stillNeeded(have.Locals); err != nil {
+		return nil, Shared{}, err
 	}
-	have.Locals = slices.Collect(r.locals.Unused())
-	needed, err := r.stillNeeded(have.Locals)
-	if err != nil {
-		return nil, err
-	}
-	want := Shared{Locals: needed}
-	for _, local := range needed {
+	for _, local := range kept.Locals {
 		if claim := claimOn(local.Addr); local != vip.Anchor && !r.shared.Used(keyOf(claim)) {
-			want.Treatments = append(want.Treatments, claim)
+			kept.Treatments = append(kept.Treatments, claim)
 		}
 	}
-	return Diff(Observed{Shared: have}, Objects{Shared: want}), nil
+	return Diff(Observed{Shared: have}, Objects{Shared: kept}), kept, nil
+}
+
+// unused lists the objects to decide on. An address's claim and its ways of being local are decided together.
+func (b *beliefs) unused() (all Shared) {
+	for _, key := range slices.Collect(b.shared.Unused()) {
+		if key.kind == firewall.Claimed {
+			b.reconsider(key.at.Addr)
+		}
+	}
+	for _, local := range slices.Collect(b.locals.Unused()) {
+		if b.reconsider(local.Addr); local == vip.Anchor {
+			b.reconsiderAll()
+		}
+	}
+	for key := range b.shared.Unused() {
+		all.Treatments = append(all.Treatments, firewall.Treatment{Kind: key.kind, Frontend: key.at})
+	}
+	all.Locals = slices.Collect(b.locals.Unused())
+	return all
+}
+
+// setAside keeps addresses that may drain for days from adding to the cost of every pass.
+func (b *beliefs) setAside(kept Shared) {
+	for _, t := range kept.Treatments {
+		b.shared.SetAside(keyOf(t))
+	}
+	for _, local := range kept.Locals {
+		if !b.awaitsReplacement(local.Addr) {
+			b.locals.SetAside(local)
+		}
+	}
+}
+
+func (b *beliefs) reconsider(addr netip.Addr) {
+	b.shared.Reconsider(keyOf(claimOn(addr)))
+	b.locals.Reconsider(vip.Local{Kind: vip.Bound, Addr: addr})
+	b.locals.Reconsider(vip.Local{Kind: vip.Routed, Addr: addr})
+}
+
+func (b *beliefs) reconsiderAll() {
+	b.shared.ReconsiderAll()
+	b.locals.ReconsiderAll()
 }
 
 func (r *Reconciler) stillNeeded(unused []vip.Local) (needed []vip.Local, err error) {

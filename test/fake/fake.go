@@ -42,8 +42,8 @@ type Kernel struct {
 	Calls int
 	// AskedOfFlows, if set, hears of each request to delete conntrack entries.
 	AskedOfFlows func(request string)
-	// Unanswered says when each real server was last sent something that it has not answered.
-	Unanswered map[model.Frontend]time.Time
+	// Unanswered, if set, says when a frontend's client last sent a real server something that it has not answered.
+	Unanswered func(frontend model.Frontend, realServer netip.AddrPort) time.Time
 	// Sockets are the source addresses of the node's own connections.
 	Sockets map[netip.Addr]bool
 
@@ -133,8 +133,11 @@ func (f flows) Expel(frontend model.Frontend, admitted []netip.Prefix, _ func(in
 	f.noteFlows("expel from %v but for %v", frontend, admitted)
 }
 
-func (f flows) Unanswered(realServer model.Frontend) time.Time {
-	return f.Kernel.Unanswered[realServer]
+func (f flows) Unanswered(frontend model.Frontend, realServer netip.AddrPort) time.Time {
+	if f.Kernel.Unanswered == nil {
+		return time.Time{}
+	}
+	return f.Kernel.Unanswered(frontend, realServer)
 }
 
 func (k *Kernel) noteFlows(format string, args ...any) {

@@ -161,27 +161,28 @@ func TestBatches(t *testing.T) {
 		for i := range byte(count) {
 			f := model.Frontend{Addr: k.addr(i + 1), Port: 80, Protocol: model.TCP}
 			options, entry := ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "rr"}), ipset.Entry{Frontend: f}
-			local := vip.Local{Kind: vip.Steered, Addr: f.Addr}
 			if i%3 == 1 {
-				// A duplicate, an entry without its port, and an address with no interface to go on.
-				f, entry.Protocol, local.Kind = servers[0].Frontend, 0, vip.Bound
+				// A duplicate, and an entry without its port.
+				f, entry.Protocol = servers[0].Frontend, 0
 			}
 			r := ipvs.Real{Addr: netip.AddrPortFrom(k.addr(250), 8080), RealOptions: ipvs.RealOptions{Weight: 2_000_000_000, UpperThreshold: 5, LowerThreshold: 5}}
 			servers, reals = append(servers, ipvs.Server{Frontend: f, Options: options}), append(reals, ipvs.Destination{Frontend: f, Real: r})
-			entries, locals = append(entries, entry), append(locals, local)
+			entries, locals = append(entries, entry), append(locals, vip.Local{Kind: vip.Bound, Addr: f.Addr})
 		}
 		wantErr(t, k.Sets.Create("TEST", ipset.Shape{Type: ipset.Frontends, Family: k.Family}), nil)
 		for _, outcomes := range [][]error{
-			k.IPVS.Create(servers...), k.IPVS.AddReals(reals...), k.Sets.Add("TEST", entries...), k.Addresses.StartAdding(locals, netip.Addr{})(),
+			k.IPVS.Create(servers...), k.IPVS.AddReals(reals...), k.Sets.Add("TEST", entries...),
 		} {
 			want(t, "outcomes", len(outcomes), count)
 			for i, err := range outcomes {
 				want(t, fmt.Sprintf("write %d was refused (%v)", i, err), err != nil, i%3 == 1)
 			}
 		}
+		must(k.Addresses.EnsureLink())(t)
+		wantErr(t, errors.Join(k.Addresses.StartAdding(locals, netip.Addr{})()...), nil)
 		const written = count - (count+1)/3
 		want(t, "entries", len(must(k.Sets.List("TEST"))(t)), written)
-		want(t, "routes", len(must(k.Addresses.List(k.Family))(t)), written)
+		want(t, "addresses", len(must(k.Addresses.List(k.Family))(t)), written)
 		want(t, "real server", must(k.IPVS.RealServers(reals[count-2].Frontend))(t)[0].Real, reals[count-2].Real)
 		usage, found, err := k.IPVS.Usage(servers[0].Frontend)
 		wantErr(t, err, nil)
@@ -193,6 +194,7 @@ func TestBatches(t *testing.T) {
 				wantErr(t, errors.Join(k.IPVS.Delete(servers[i].Frontend)[0], k.Addresses.Delete(locals[i])[0]), nil)
 			}
 		}
+		wantErr(t, k.Addresses.DeleteLink(), nil)
 	})
 }
 

@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/test/fake"
@@ -98,40 +100,102 @@ func TestOnlyAPodThatLeavesItsClientsUnansweredIsDead(t *testing.T) {
 	pod := tcp("10.0.0.2")
 	for name, tc := range map[string]struct {
 		// in and out are packets a second, as IPVS counts them. It misses those of diverted clients.
-		in, out            uint64
-		unanswered, isDead bool
+		in, out uint64
+		// stalled are the frontends through which a client waits in vain.
+		stalled                  []string
+		deleted                  bool
+		deadDirect, deadDiverted bool
 	}{
-		"idle":                           {},
-		"busy":                           {in: 1, out: 1},
-		"a client only opens its window": {in: 1},
-		"one flow of several stalls":     {in: 1, out: 1, unanswered: true},
-		"nothing is answered":            {in: 1, unanswered: true, isDead: true},
+		"idle":                             {},
+		"busy":                             {in: 1, out: 1},
+		"a client only opens its window":   {in: 1},
+		"one flow of several stalls":       {in: 1, out: 1, stalled: []string{"10.96.0.1"}},
+		"a flow of another Service stalls": {in: 1, stalled: []string{"10.96.0.2"}},
+		"a direct client waits":            {in: 1, stalled: []string{"10.96.0.1"}, deadDirect: true},
+		"a diverted client waits":          {stalled: []string{"198.51.100.1"}, deadDiverted: true},
+		"the Service has gone too":         {in: 1, stalled: []string{"10.96.0.1", "198.51.100.1"}, deleted: true, deadDirect: true, deadDiverted: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newStory(func(web *corev1.Service) { web.Spec.ExternalIPs = []string{"198.51.100.1"} }, "10.0.0.1", "10.0.0.2")
 			s.connect("10.0.0.2", 1)
 			s.setEndpoints("10.0.0.1")
 			s.wait(time.Minute, nil)
+			if tc.deleted {
+				s.web = nil
+			}
 			s.restart()
 			var asked []string
 			s.AskedOfFlows = func(request string) { asked = append(asked, request) }
-			s.wait(25*time.Second, func() {
-				for frontend := range s.Servers() {
-					s.CountPackets(frontend, pod.AddrPort(), map[bool]uint64{true: tc.in}[frontend.Port == 80], tc.out)
-				}
-				if tc.unanswered {
-					s.Unanswered = map[model.Frontend]time.Time{pod: s.Clock.Add(-5 * time.Second)}
-				}
-			})
+			s.Unanswered = func(frontend model.Frontend, _ netip.AddrPort) time.Time {
+				return map[bool]time.Time{true: s.Clock.Add(-5 * time.Second)}[slices.Contains(tc.stalled, frontend.Addr.String())]
+			}
+			s.wait(25*time.Second, func() { s.CountPackets(tcp("10.96.0.1"), pod.AddrPort(), tc.in, tc.out) })
 			for frontend, reals := range s.Servers() {
-				if (len(reals) == 1) != tc.isDead {
+				stays := slices.ContainsFunc(reals, func(r ipvs.RealServer) bool { return r.Addr == pod.AddrPort() })
+				if isDirect := frontend.Port == 80; stays == (isDirect && tc.deadDirect || !isDirect && tc.deadDiverted) {
 					t.Errorf("%v has %v", frontend, reals)
 				}
 			}
-			if slices.Contains(asked, "sever 198.51.100.1:80/tcp from 10.0.0.2:80") != tc.isDead {
+			if slices.Contains(asked, "sever 198.51.100.1:80/tcp from 10.0.0.2:80") != tc.deadDiverted {
 				t.Errorf("conntrack was asked to %q", asked)
 			}
+			if !tc.deleted {
+				return
+			}
+			if !s.Contains("IPVS-PROXY-4-REFUSED", ipset.Entry{Frontend: tcp("10.96.0.1")}) || len(s.Servers()) != 2 {
+				t.Errorf("nothing is left to reset the clients:\n%v", s.Kernel)
+			}
+			if s.wait(3*time.Minute, nil); len(s.Servers()) > 0 {
+				t.Errorf("this is left:\n%v", s.Kernel)
+			}
 		})
+	}
+}
+
+func TestUDPFlowsOfARemovedAddressStayWithTheirPodWhileItServes(t *testing.T) {
+	s := newStory(func(web *corev1.Service) {
+		web.Spec.Ports[0].Protocol, web.Spec.ExternalIPs = corev1.ProtocolUDP, []string{"198.51.100.1"}
+	})
+	serve := func(pod string) {
+		endpoints := slice("web", pod)
+		endpoints.Ports[0].Protocol = new(corev1.ProtocolUDP)
+		s.SetSlice(endpoints)
+		s.Sync(false)
+	}
+	serve("10.0.0.1")
+	s.connect("10.0.0.1", 1)
+	var last string
+	s.AskedOfFlows = func(request string) {
+		if strings.HasPrefix(request, "clean 198.51.100.1") {
+			last = request
+		}
+	}
+	verify := func(servers int, spared string) {
+		t.Helper()
+		if s.wait(20*time.Second, nil); len(s.Servers()) != servers || !strings.HasSuffix(last, spared) {
+			t.Errorf("conntrack was last asked to %q, and the kernel has:\n%v", last, s.Kernel)
+		}
+	}
+	s.web.Spec.ExternalIPs = nil
+	s.SetService(s.web)
+	s.Sync(false)
+	verify(2, "[] [10.0.0.1]")
+	serve("10.0.0.2")
+	verify(1, "[] []")
+}
+
+func TestDrainingCostsWhatDrains(t *testing.T) {
+	calls := func(ports int32) int {
+		s := newStory(func(web *corev1.Service) {
+			for port := range ports {
+				web.Spec.Ports = append(web.Spec.Ports, corev1.ServicePort{Port: 1000 + port})
+			}
+		}, "10.0.0.1", "10.0.0.2")
+		s.setEndpoints("10.0.0.1")
+		return len(callsOf(s.Kernel, func() { s.Pass(time.Second) }))
+	}
+	if few, many := calls(100), calls(1000); many > 11*few {
+		t.Errorf("ten times the ports take %d calls against %d", many, few)
 	}
 }
 

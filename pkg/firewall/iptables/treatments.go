@@ -62,9 +62,6 @@ func (f *Firewall) List() (iter.Seq[firewall.Treatment], error) {
 
 // Has implements firewall.Firewall.
 func (f *Firewall) Has(t firewall.Treatment) (bool, error) {
-	if t.Kind == firewall.Diverted {
-		return f.Diverts().Of(t.Frontend) == t.Views, nil
-	}
 	return f.kernel.Sets.Has(setFor(t.Kind).name(f.kernel.Family), entryFor(t))
 }
 

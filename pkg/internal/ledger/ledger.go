@@ -21,8 +21,8 @@ const (
 // Ledger is empty as its zero value.
 type Ledger[Key comparable] struct {
 	objects map[Key]object
-	// unused has the objects that are in the kernel without a user.
-	unused map[Key]struct{}
+	// unused and aside share the objects that are in the kernel without a user.
+	unused, aside map[Key]struct{}
 }
 
 type object struct {
@@ -32,8 +32,9 @@ type object struct {
 
 func (l *Ledger[Key]) store(key Key, o object) {
 	if l.objects == nil {
-		l.objects, l.unused = map[Key]object{}, map[Key]struct{}{}
+		l.objects, l.unused, l.aside = map[Key]object{}, map[Key]struct{}{}, map[Key]struct{}{}
 	}
+	delete(l.aside, key)
 	if o == (object{}) {
 		delete(l.objects, key)
 	} else {
@@ -67,6 +68,28 @@ func (l *Ledger[Key]) All() iter.Seq[Key] { return maps.Keys(l.objects) }
 
 // Unused yields each object that may be in the kernel, and that nobody wants.
 func (l *Ledger[Key]) Unused() iter.Seq[Key] { return maps.Keys(l.unused) }
+
+// SetAside takes an object off the list of Unused, until it changes or is reconsidered.
+func (l *Ledger[Key]) SetAside(key Key) {
+	if _, unused := l.unused[key]; unused {
+		delete(l.unused, key)
+		l.aside[key] = struct{}{}
+	}
+}
+
+// Reconsider undoes SetAside.
+func (l *Ledger[Key]) Reconsider(key Key) {
+	if _, aside := l.aside[key]; aside {
+		l.store(key, l.objects[key])
+	}
+}
+
+// ReconsiderAll undoes it for every object.
+func (l *Ledger[Key]) ReconsiderAll() {
+	for key := range l.aside {
+		l.Reconsider(key)
+	}
+}
 
 // ForgetPresence marks everything absent, ahead of a fresh reading of the kernel.
 func (l *Ledger[Key]) ForgetPresence() {

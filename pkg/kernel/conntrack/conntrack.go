@@ -26,9 +26,10 @@ type Flows interface {
 	Sever(frontend model.Frontend, realServer netip.AddrPort)
 	// Expel deletes the entries of flows to a frontend from outside some ranges. If any were open, it says how many.
 	Expel(frontend model.Frontend, admitted []netip.Prefix, ended func(flows int))
-	// Unanswered returns when a TCP client last sent a real server something that has waited for an answer since. It is
-	// zero if none has. The first call only starts the watch, which lasts for as long as the calls go on.
-	Unanswered(realServer model.Frontend) time.Time
+	// Unanswered returns when a client of a frontend last sent a draining real server something that has had no
+	// answer since, or the zero time. The first call only starts a watch, which lasts for as long as the calls go on.
+	// The watch also frees the clients whose handshake that server does not answer, so that they try another.
+	Unanswered(frontend model.Frontend, realServer netip.AddrPort) time.Time
 }
 
 // None is a table that has no entries.
@@ -47,7 +48,7 @@ func (None) Sever(model.Frontend, netip.AddrPort) {}
 func (None) Expel(model.Frontend, []netip.Prefix, func(int)) {}
 
 // Unanswered implements Flows.
-func (None) Unanswered(model.Frontend) time.Time { return time.Time{} }
+func (None) Unanswered(model.Frontend, netip.AddrPort) time.Time { return time.Time{} }
 
 // pause follows each pass, which reads the whole table, so that a burst of changes shares one.
 const pause = 200 * time.Millisecond

@@ -47,30 +47,21 @@ func (t *table) begin(s *direct.Socket, command, flags uint16) {
 	s.Begin(unix.NFNL_SUBSYS_CTNETLINK<<8|command, flags, byte(bounded.AddressFamily(t.family)), nl.NFNETLINK_V0, 0, 0)
 }
 
-// fold hands each entry to visit, which must not keep it, and returns what that has made of the result.
-func fold[Result any](t *table, result Result, visit func(Result, *flow) Result) (Result, error) {
-	return bounded.Call(t.conn, func(s *direct.Socket) (Result, error) {
-		t.begin(s, nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP)
-		var f flow
-		err := s.Send(func(reply []byte) {
-			f = parseFlow(reply[nl.SizeofNfgenmsg:])
-			result = visit(result, &f)
-		})
-		return result, err
-	})
-}
-
 // mostDeleted bounds the memory of one pass.
 const mostDeleted = 20_000
 
-// deleteIf deletes the entries that pass a test, and reports whether it had to leave some for another pass.
+// deleteIf deletes the entries that pass a test, which must not keep them. It reports whether it had to leave some for another pass.
 func (t *table) deleteIf(condemns func(*flow) bool) (deleted []flow, more bool, err error) {
-	condemned, err := fold(t, nil, func(condemned []flow, f *flow) []flow {
-		if len(condemned) == mostDeleted || !condemns(f) {
-			return condemned
-		}
-		f.tuple, f.zone, f.id = bytes.Clone(f.tuple), bytes.Clone(f.zone), bytes.Clone(f.id)
-		return append(condemned, *f)
+	condemned, err := bounded.Call(t.conn, func(s *direct.Socket) (condemned []flow, err error) {
+		t.begin(s, nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP)
+		var f flow
+		err = s.Send(func(reply []byte) {
+			if f = parseFlow(reply[nl.SizeofNfgenmsg:]); len(condemned) < mostDeleted && condemns(&f) {
+				f.tuple, f.zone, f.id = bytes.Clone(f.tuple), bytes.Clone(f.zone), bytes.Clone(f.id)
+				condemned = append(condemned, f)
+			}
+		})
+		return condemned, err
 	})
 	if err != nil || len(condemned) == 0 {
 		return nil, false, err

@@ -3,6 +3,7 @@ package conntrack
 import (
 	"context"
 	"maps"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -29,12 +30,12 @@ type watch struct {
 	wake  chan struct{}
 
 	mu         sync.Mutex
-	asked      map[model.Frontend]time.Time
-	unanswered map[model.Frontend]time.Time
+	asked      map[path]time.Time
+	unanswered map[path]time.Time
 }
 
 func startWatch(ctx context.Context, t *table) *watch {
-	w := &watch{table: t, wake: make(chan struct{}, 1), asked: map[model.Frontend]time.Time{}}
+	w := &watch{table: t, wake: make(chan struct{}, 1), asked: map[path]time.Time{}}
 	go func() {
 		for {
 			select {
@@ -51,21 +52,21 @@ func startWatch(ctx context.Context, t *table) *watch {
 }
 
 // Unanswered implements Flows.
-func (w *watch) Unanswered(realServer model.Frontend) time.Time {
+func (w *watch) Unanswered(frontend model.Frontend, realServer netip.AddrPort) time.Time {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.asked[realServer] = time.Now()
+	w.asked[path{frontend, realServer}] = time.Now()
 	signal(w.wake)
-	return w.unanswered[realServer]
+	return w.unanswered[path{frontend, realServer}]
 }
 
 // scan reports whether there was anything to watch.
 func (w *watch) scan() bool {
 	w.mu.Lock()
-	maps.DeleteFunc(w.asked, func(_ model.Frontend, at time.Time) bool { return time.Since(at) > interestLasts })
+	maps.DeleteFunc(w.asked, func(_ path, at time.Time) bool { return time.Since(at) > interestLasts })
 	watched := maps.Clone(w.asked)
 	w.mu.Unlock()
-	var unanswered map[model.Frontend]time.Time
+	var unanswered map[path]time.Time
 	if len(watched) > 0 {
 		var err error
 		if unanswered, err = w.findUnanswered(watched); err != nil {
@@ -79,25 +80,34 @@ func (w *watch) scan() bool {
 }
 
 // findUnanswered works out when a flow's last packet passed from the time that its entry has left.
-func (w *watch) findUnanswered(watched map[model.Frontend]time.Time) (map[model.Frontend]time.Time, error) {
-	timeouts, err := sysctl.Host.TCPTimeouts()
+func (w *watch) findUnanswered(watched map[path]time.Time) (map[path]time.Time, error) {
+	timeouts, err := sysctl.Host.ConntrackTimeouts()
 	if err != nil {
 		return nil, err
 	}
-	return fold(w.table, map[model.Frontend]time.Time{}, func(found map[model.Frontend]time.Time, f *flow) map[model.Frontend]time.Time {
-		if _, isWatched := watched[f.answering]; !isWatched || f.answering == f.dialled {
-			return found
+	found := map[path]time.Time{}
+	_, _, err = w.table.deleteIf(func(f *flow) (isStuckHandshake bool) {
+		way := path{f.dialled, f.answering.AddrPort()}
+		if _, isWatched := watched[way]; !isWatched {
+			return false
 		}
 		var quiet time.Duration
 		switch {
+		case f.dialled.Protocol == model.SCTP:
+			quiet = timeouts.SCTPEstablished - f.timeLeft
 		case f.tcpState == tcpSynSent:
-			quiet = timeouts.SynSent - f.timeLeft
+			return timeouts.SynSent-f.timeLeft >= stalled
 		case f.tcpState == tcpEstablished && f.unacknowledged:
 			quiet = min(timeouts.Established, timeouts.Unacknowledged) - f.timeLeft
 		}
-		if sent := time.Now().Add(-quiet); quiet >= stalled && sent.After(found[f.answering]) {
-			found[f.answering] = sent
+		if sent := time.Now().Add(-quiet); quiet >= stalled && sent.After(found[way]) {
+			found[way] = sent
 		}
-		return found
+		return false
 	})
+	if err != nil {
+		// A call that was abandoned may still write to the map.
+		return nil, err
+	}
+	return found, nil
 }

@@ -77,20 +77,24 @@ func ForConntrack(c model.Conntrack, cpus int) []Setting {
 	return settings
 }
 
-// TCPTimeouts say how long conntrack keeps a quiet TCP connection in some of its states.
-type TCPTimeouts struct {
+// ConntrackTimeouts say how long conntrack keeps a quiet connection in some of its states. All but the last are TCP's.
+type ConntrackTimeouts struct {
 	SynSent, Established time.Duration
 	// Unacknowledged is for one whose data waits for an answer, or is being repeated.
 	Unacknowledged time.Duration
+	// SCTPEstablished is zero on a kernel that does not track SCTP.
+	SCTPEstablished time.Duration
 }
 
-// TCPTimeouts reads them.
-func (root Store) TCPTimeouts() (timeouts TCPTimeouts, failure error) {
-	read := func(state string) time.Duration {
-		seconds, err := root.Read("proc/sys/net/netfilter/nf_conntrack_tcp_timeout_" + state)
+// ConntrackTimeouts reads them.
+func (root Store) ConntrackTimeouts() (timeouts ConntrackTimeouts, failure error) {
+	const netfilter = "proc/sys/net/netfilter/nf_conntrack_"
+	tcp := func(state string) time.Duration {
+		seconds, err := root.Read(netfilter + "tcp_timeout_" + state)
 		failure = cmp.Or(failure, err)
 		return time.Duration(seconds) * time.Second
 	}
-	timeouts = TCPTimeouts{read("syn_sent"), read("established"), min(read("unacknowledged"), read("max_retrans"))}
+	sctp, _ := root.Read(netfilter + "sctp_timeout_established")
+	timeouts = ConntrackTimeouts{tcp("syn_sent"), tcp("established"), min(tcp("unacknowledged"), tcp("max_retrans")), time.Duration(sctp) * time.Second}
 	return timeouts, failure
 }
