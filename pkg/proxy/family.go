@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -94,7 +95,7 @@ func (f *family) plan() (plans []planned) {
 	_ = f.firewall.ReadDiverts()
 	f.Tracker.Take(f.id, func(changes tracker.Changes) {
 		node := plan.NewNode(&f.Settings, f.id, changes.Node, changes.Addresses)
-		f.reconciler.SetNode(reconcile.Node{NodeRules: node.Rules(), Addresses: changes.Addresses})
+		f.reconciler.SetNode(reconcile.Node{NodeRules: node.Rules(), Addresses: changes.Addresses, IsCeded: f.isCeded})
 		f.triggers = append(f.triggers, changes.Triggers...)
 		plans = make([]planned, len(changes.Services))
 		now := f.Now()
@@ -113,6 +114,14 @@ func (f *family) plan() (plans []planned) {
 	}
 	f.planned = true
 	return plans
+}
+
+// isCeded also goes by the ClusterIP, since the last owner is unknown after a restart.
+func (f *family) isCeded(lastOwner model.ServiceName, at model.Frontend) bool {
+	if s, _ := f.Tracker.Lookup(lastOwner); s != nil {
+		return s.OtherProxy
+	}
+	return slices.ContainsFunc(f.Tracker.OnAddress(at.Addr), func(s *tracker.Service) bool { return s.OtherProxy && s.ClusterIPs[f.id] == at.Addr })
 }
 
 func (f *family) check() {

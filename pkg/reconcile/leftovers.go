@@ -129,8 +129,7 @@ func (r *Reconciler) diffLeftover(at model.Frontend) *job {
 		f.ours = have.Server != nil
 	}
 	r.watchDraining(&want, have.Server)
-	// A health-check port must not be closed for the sake of a NodePort that had its number before.
-	if have.Server != nil && r.isLocal(at.Addr) && !r.shared.Used(sharedTreatment{firewall.Open, at}) {
+	if have.Server != nil && r.mayLinger(at) {
 		r.keepDrainingServer(&want, have)
 	}
 	// The divert keeps its spare port for the frontend's return, and lets IPVS hear of closes.
@@ -165,9 +164,11 @@ func (r *Reconciler) keepDrainingServer(want *Frontend, have ObservedFrontend) {
 	}
 }
 
-// isLocal reports whether packets to an address still reach IPVS. One that has moved must not have its port closed here.
-func (r *Reconciler) isLocal(addr netip.Addr) bool {
-	return slices.Contains(r.node.Addresses, addr) || r.hasLocal(vip.Bound, addr) || r.hasLocal(vip.Routed, addr)
+// mayLinger reports whether a frontend's packets still reach IPVS, and closing it takes nothing from anyone else.
+// Its address may have moved to another node, and a NodePort's number may have gone to a health-check port.
+func (r *Reconciler) mayLinger(at model.Frontend) bool {
+	isLocal := slices.Contains(r.node.Addresses, at.Addr) || r.hasLocal(vip.Bound, at.Addr) || r.hasLocal(vip.Routed, at.Addr)
+	return isLocal && !r.shared.Used(sharedTreatment{firewall.Open, at}) && (r.node.IsCeded == nil || !r.node.IsCeded(r.frontends[at].serviceName(), at))
 }
 
 func (b *beliefs) hasLocal(kind vip.Kind, addr netip.Addr) bool {

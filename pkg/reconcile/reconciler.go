@@ -38,6 +38,9 @@ type Node struct {
 	model.NodeRules
 	// Addresses are its own.
 	Addresses []netip.Addr
+	// IsCeded, if set, reports whether a frontend's Service is left to another proxy. Such a one cannot
+	// drain, since closing it to new connections would keep them from that proxy too.
+	IsCeded func(lastOwner model.ServiceName, at model.Frontend) bool
 }
 
 // MaxServices is how many Services of one family are programmed.

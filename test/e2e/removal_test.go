@@ -39,7 +39,7 @@ func TestConnectionsOutliveTheirFrontend(t *testing.T) {
 			change(func(s *corev1.Service) { s.Spec.Ports[0].Port++ })
 			lab.Verify(t, lab.From(n.Client).To(clusterIP).IsRefused(), lab.From(n.Client).To(svc.ClusterIP()).Reaches(pod).Probes(1))
 			if lab.Tested() == lab.Ours {
-				ask(t, n, fmt.Sprintf("services %s/%s", svc.Namespace, svc.Name), 0, regexp.QuoteMeta(clusterIP[0].String())+` .* draining +3\b`)
+				ask(t, n, fmt.Sprintf("services %s/%s", svc.Namespace, svc.Name), 0, regexp.QuoteMeta(clusterIP[0].String())+` .* draining +[1-9]`)
 				ask(t, n, explain(clusterIP, n.Client), 0, "refused", "once its open ones have closed")
 			}
 

@@ -111,10 +111,11 @@ func TestStartAfterSIGKILLFinishesTheWork(t *testing.T) {
 	changed := lab.CreateService(t, lab.Ready(old), overTCP, lab.EveryFrontend)
 	deleted := lab.CreateService(t, lab.Ready(old), lab.EveryFrontend, lab.FixedNodePort(30072), lab.ExternalLocal, lab.SourceRanges(c.Outside.Subnet.Strings()...))
 	killOnLog(t, c.A, "creating ipset")
-	killOnLog(t, c.A, "creating virtual server")
+	killOnLog(t, c.A, "adding virtual server")
 	c.A.StartProxy(t, lab.ProxyOptions{})
 	c.A.Sync(t)
-	lab.Verify(t, lab.From(c.Outside.Via(c.A)).To(external(deleted, c.A)).Reaches(old).Probes(1))
+	// IPVS soon forgets connections that are reset, and a deleted Service stays until it has.
+	lab.Verify(t, lab.From(c.Outside.Via(c.A).With(lab.Resetting)).To(external(deleted, c.A)).Reaches(old).Probes(1))
 	load := lab.StartLoad(t, c.Paths(c.A, every(changed, c.A)), 1)
 
 	c.A.Proxy().Kill(t)

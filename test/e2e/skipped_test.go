@@ -42,7 +42,7 @@ func TestServicesWithoutClusterIPAreSkipped(t *testing.T) {
 	headless := lab.CreateService(t, lab.Ready(pod), lab.ExternalIPs(lab.NewExternalAddrs()), func(s *corev1.Service) {
 		s.Spec.ClusterIP = corev1.ClusterIPNone
 	})
-	alias := lab.CreateService(t, lab.Ready(pod), lab.ExternalIPs(lab.NewExternalAddrs()))
+	alias := lab.CreateService(t, lab.Ready(pod), overTCP, lab.ExternalIPs(lab.NewExternalAddrs()))
 	before := append(alias.ClusterIP(), alias.ExternalIP()...)
 	lab.Expect(t, lab.From(c.A.Client).To(before).Reaches(pod).Probes(1))
 

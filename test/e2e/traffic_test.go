@@ -156,7 +156,9 @@ func TestServiceChangesAndGoes(t *testing.T) {
 	c.Sync(t)
 	lab.Verify(t,
 		lab.From(outside).To(svc.NodePort(c.A)).IsRefused(),
-		lab.From(c.A.Client).To(svc.ClusterIP(), svc.ExternalIP(), svc.LoadBalancerIP()).IsDropped(),
+		lab.From(c.A.Client).To(svc.ClusterIP().Over(lab.TCP), svc.ExternalIP(), svc.LoadBalancerIP()).IsDropped(),
+		// The address stays while IPVS remembers those TCP connections, and so its other ports are refused.
+		lab.From(c.A.Client).To(svc.ClusterIP().Over(lab.UDP)).IsRefused(),
 	)
 }
 

@@ -255,3 +255,15 @@ func TestAHashingSchedulerStandsDownWhileDrainingServersCrowdIt(t *testing.T) {
 		wantScheduler(t, s.Kernel, scheduler)
 	}
 }
+
+func TestAServiceThatIsGivenToAnotherProxyGoesAtOnce(t *testing.T) {
+	s := newStory(func(web *corev1.Service) { web.Spec.Type, web.Spec.Ports[0].NodePort = corev1.ServiceTypeNodePort, 30080 }, "10.0.0.1")
+	s.NodeAddresses([]netip.Addr{netip.MustParseAddr("192.168.0.1")})
+	s.Sync(false)
+	s.connect("10.0.0.1", 1)
+	s.web.Labels = map[string]string{"service.kubernetes.io/service-proxy-name": "other"}
+	s.SetService(s.web)
+	if s.Sync(false); len(s.Servers()) > 0 {
+		t.Errorf("this stands in the other proxy's way:\n%v", s.Kernel)
+	}
+}
