@@ -44,7 +44,7 @@ func TestAPIServerGoesAndReturnsWithExpiredWatches(t *testing.T) {
 	load.Round()
 	for _, n := range c.Nodes() {
 		expectStatus(t, n, "/livez", http.StatusOK)
-		lab.Verify(t, lab.From(n.Client).To(changed.ClusterIP(), deleted.ClusterIP()).Reaches(old).Probes(1))
+		lab.Verify(t, lab.From(n.Client.With(lab.Resetting)).To(changed.ClusterIP(), deleted.ClusterIP()).Reaches(old).Probes(1))
 	}
 
 	returned := time.Now()
@@ -101,7 +101,7 @@ func TestNothingIsDeletedUntilEverythingIsListed(t *testing.T) {
 	// This answers 200 once the Node has been listed.
 	expectStatus(t, c.A, "/healthz", http.StatusOK)
 	for end := time.Now().Add(2 * time.Second); time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
-		lab.Verify(t, lab.From(c.A.Client).To(kept.ClusterIP(), deleted.ClusterIP()).Reaches(pod).Probes(1))
+		lab.Verify(t, lab.From(c.A.Client.With(lab.Resetting)).To(kept.ClusterIP(), deleted.ClusterIP()).Reaches(pod).Probes(1))
 	}
 
 	allowReading(t, user, "discovery.k8s.io", "endpointslices")

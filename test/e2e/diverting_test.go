@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"regexp"
 	"slices"
 	"strconv"
@@ -118,6 +119,32 @@ func TestPacketToAnUnservedPortDoesNotCircle(t *testing.T) {
 	}
 }
 
+func TestUnansweredDatagramsToAnEndpointOnAnExternalAddressAreNoLoop(t *testing.T) {
+	t.Parallel()
+	c, port := lab.Shared(t), lab.NewPort()
+	lab.CreateService(t, nil, onPort(lab.NewPort()), lab.ExternalIPs(c.B.Addrs))
+	svc := lab.CreateService(t, lab.Ready(c.B), lab.Ports(lab.Port(lab.UDP, lab.ServicePort, port)), lab.LoadBalancer)
+	var sink *net.UDPConn
+	check(t, c.B.Do(func() (err error) {
+		sink, err = net.ListenUDP("udp", &net.UDPAddr{Port: int(port)})
+		return err
+	}))
+	defer sink.Close()
+	c.Sync(t)
+	for _, to := range svc.LoadBalancerIP() {
+		flow, err := c.A.Open(to, 0)
+		check(t, err)
+		defer flow.Close()
+		for i := range 3 {
+			_, _ = flow.Ask(0)
+			check(t, sink.SetReadDeadline(time.Now().Add(5*time.Second)))
+			if _, err := sink.Read(make([]byte, 16)); err != nil {
+				t.Fatalf("datagram %d to %s: %v", i+1, to, err)
+			}
+		}
+	}
+}
+
 func TestFloatingAddressMovesUnderOpenConnections(t *testing.T) {
 	t.Parallel()
 	c := lab.Shared(t)
@@ -148,6 +175,8 @@ func TestFloatingAddressMovesUnderOpenConnections(t *testing.T) {
 func TestDivertedConnectionsAreCounted(t *testing.T) {
 	t.Parallel()
 	c, port := lab.Shared(t), lab.NewPort()
+	// The host-network endpoint then lives on an external address, as under k3s.
+	lab.CreateService(t, nil, onPort(lab.NewPort()), lab.ExternalIPs(c.A.Addrs))
 	for name, tc := range map[string]struct {
 		endpoint *lab.Host
 		policy   lab.Option

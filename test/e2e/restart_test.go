@@ -36,6 +36,7 @@ func killOnLog(t *testing.T, n *lab.Node, text string) {
 }
 
 // expectNoTrace waits until nothing in the node's kernel names an address of the Service.
+// It stays while IPVS remembers a connection, which after a reset is 10 s, and otherwise 2 minutes.
 func expectNoTrace(t *testing.T, n *lab.Node, svc *lab.Service) {
 	t.Helper()
 	var addrs []string
@@ -114,7 +115,6 @@ func TestStartAfterSIGKILLFinishesTheWork(t *testing.T) {
 	killOnLog(t, c.A, "adding virtual server")
 	c.A.StartProxy(t, lab.ProxyOptions{})
 	c.A.Sync(t)
-	// IPVS soon forgets connections that are reset, and a deleted Service stays until it has.
 	lab.Verify(t, lab.From(c.Outside.Via(c.A).With(lab.Resetting)).To(external(deleted, c.A)).Reaches(old).Probes(1))
 	load := lab.StartLoad(t, c.Paths(c.A, every(changed, c.A)), 1)
 

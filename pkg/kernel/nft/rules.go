@@ -248,8 +248,10 @@ func (r *ruleset) countForMetrics() {
 // back. It has made more hops than the first time, which a client's own repetition has not.
 func (r *ruleset) endLoops() {
 	const passing = "passing"
-	unanswered := state.hasNone(word(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)...)
+	// An endpoint may live on an external address. The hop counts of a flow that is diverted to it differ, and so do those of our copies.
+	unanswered := state.hasNone(word(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED | expr.CtStateBitUNTRACKED)...)
 	r.add(leaving, unanswered, key{r.destination}.in(ExternalAddresses), goTo(passing))
+	r.add(passing, status.hasAny(word(dnat)...), done)
 	for class, passedInClass := range passedByHops {
 		inClass := r.hopLimit.masked(expr.CmpOpEq, []byte{hopClassBits}, []byte{byte(class << 1)})
 		r.add(passing, inClass, r.flow().in(passedFlows), r.flow().notIn(passedInClass), drop)
