@@ -87,9 +87,9 @@ func (d *differ) diffTreatments() {
 			w.After = Admit
 		}
 	}
-	switch {
-	case want.Views == have.Views:
-	case want.Views == model.Views{}:
+	switch want.Views {
+	case have.Views:
+	case model.Views{}:
 		d.add(Write{Phase: Undivert, Kind: firewall.Diverted, Detail: &Detail{Views: have.Views}})
 	default:
 		w := d.add(Write{Phase: Divert, Kind: firewall.Diverted, Detail: &Detail{Views: want.Views}})

@@ -257,7 +257,9 @@ func TestAHashingSchedulerStandsDownWhileDrainingServersCrowdIt(t *testing.T) {
 }
 
 func TestAServiceThatIsGivenToAnotherProxyGoesAtOnce(t *testing.T) {
-	s := newStory(func(web *corev1.Service) { web.Spec.Type, web.Spec.Ports[0].NodePort = corev1.ServiceTypeNodePort, 30080 }, "10.0.0.1")
+	s := newStory(func(web *corev1.Service) {
+		web.Spec.Type, web.Spec.Ports[0].NodePort = corev1.ServiceTypeNodePort, 30080
+	}, "10.0.0.1")
 	s.NodeAddresses([]netip.Addr{netip.MustParseAddr("192.168.0.1")})
 	s.Sync(false)
 	s.connect("10.0.0.1", 1)
