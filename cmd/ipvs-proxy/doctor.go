@@ -9,7 +9,8 @@ import (
 )
 
 var doctorFlags = []string{
-	"config", "kubeconfig", "master", "hostname-override", "metrics-bind-address", "ipvs-scheduler", "iptables-masquerade-bit", "steering-mark-bit",
+	"config", "kubeconfig", "master", "hostname-override", "metrics-bind-address", "ipvs-scheduler", "firewall",
+	"iptables-masquerade-bit", "steering-mark-bit",
 }
 
 func newDoctor() *cobra.Command {

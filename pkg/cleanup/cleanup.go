@@ -10,6 +10,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/nftables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
@@ -35,7 +36,7 @@ type run struct {
 
 // Run goes on past failures, and returns one error for each object that remains.
 //
-// Virtual servers go first, so that none is left without its guard. Sets go
+// Virtual servers go first, so that none is left without its guard. The firewall's sets go
 // last, and only if all went well, as they are how a second run finds the rest.
 func Run(options Options) []error {
 	r := &run{Options: options}
@@ -50,10 +51,12 @@ func Run(options Options) []error {
 	keepRecord := len(r.failures) > 0
 	for i, handles := range r.Kernels {
 		r.removeRules(handles)
+		if keepRecord {
+			continue
+		}
+		r.removeTable(handles.Family, nft.FirewallName)
 		for _, name := range holdings[i].Sets {
-			if !keepRecord {
-				r.remove("ipset "+name, func() error { return handles.Sets.Destroy(name) })
-			}
+			r.remove("ipset "+name, func() error { return handles.Sets.Destroy(name) })
 		}
 	}
 	return r.failures
@@ -95,17 +98,26 @@ func owned(handles kernel.Handles) (ours takeover.Holdings, err error) {
 	if ours.Sets, err = iptables.SetNames(handles); err != nil {
 		return takeover.Holdings{}, err
 	}
-	treatments, err := iptables.New(handles).List()
-	if err != nil {
-		return takeover.Holdings{}, err
+	var firewalls []firewall.Firewall
+	if handles.Sets != nil {
+		firewalls = append(firewalls, iptables.New(handles))
+	}
+	if handles.Firewall != nil {
+		firewalls = append(firewalls, nftables.New(handles))
 	}
 	claimed := map[netip.Addr]bool{}
-	for t := range treatments {
-		switch t.Kind {
-		case firewall.Owned:
-			ours.Frontends = append(ours.Frontends, t.Frontend)
-		case firewall.Claimed:
-			claimed[t.Addr] = true
+	for _, f := range firewalls {
+		treatments, err := f.List()
+		if err != nil {
+			return takeover.Holdings{}, err
+		}
+		for t := range treatments {
+			switch t.Kind {
+			case firewall.Owned:
+				ours.Frontends = append(ours.Frontends, t.Frontend)
+			case firewall.Claimed:
+				claimed[t.Addr] = true
+			}
 		}
 	}
 	locals, err := handles.Addresses.List(handles.Family)
@@ -152,12 +164,15 @@ func (r *run) removeLocals(holdings []takeover.Holdings) {
 	}
 }
 
-func (r *run) removeRules(handles kernel.Handles) {
-	for _, name := range []string{nft.TableName, takeover.KubeProxyTable} {
-		if found, err := nft.HasTable(handles.Family, name); !r.failed(err) && found {
-			r.remove(fmt.Sprintf("%v nftables table %s", handles.Family, name), func() error { return nft.DeleteTable(handles.Family, name) })
-		}
+func (r *run) removeTable(family model.Family, name string) {
+	if found, err := nft.HasTable(family, name); !r.failed(err) && found {
+		r.remove(fmt.Sprintf("%v nftables table %s", family, name), func() error { return nft.DeleteTable(family, name) })
 	}
+}
+
+func (r *run) removeRules(handles kernel.Handles) {
+	r.removeTable(handles.Family, nft.TableName)
+	r.removeTable(handles.Family, takeover.KubeProxyTable)
 	if handles.Rules == nil {
 		return
 	}

@@ -49,6 +49,7 @@ type Config struct {
 	// MasqueradeBit is of the packet's mark, and FlowBit, which differs from it, of the connection's.
 	MasqueradeBit, FlowBit uint8
 	VIPBinding             model.Binding
+	Firewall               model.Firewall
 	AllowExternalIPs       bool
 	// Annotations says that Services may choose their own balancing.
 	Annotations bool

@@ -5,6 +5,8 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/kube-proxy/config/v1alpha1"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
 // Flags holds the command line's values. After parsing, call [Flags.Load].
@@ -18,7 +20,7 @@ type Flags struct {
 	file, master, writeConfigTo, version string
 	cleanup, dryRun, initOnly            bool
 	healthzPort, metricsPort             uint16
-	vipBinding                           string
+	vipBinding, firewall                 string
 	flowBit                              int32
 	annotations, metricsOptIn            bool
 	serviceMetrics, inspectSocket        string
@@ -143,6 +145,8 @@ func (f *Flags) addTraffic() {
 		"Bit of the packet mark, from 0 to 31, that asks for masquerading.")
 	fs.Int32Var(&f.flowBit, "steering-mark-bit", defaultFlowBit,
 		"Bit of the connection mark, from 0 to 31, that notes which flows to masquerade. The default moves to 14 if the masquerade bit is 15.")
+	fs.StringVar(&f.firewall, "firewall", string(model.AutoFirewall),
+		"What filters and translates packets around IPVS: nftables, iptables (with ipset), or auto, which takes nftables where it works.")
 	fs.StringVar(&f.vipBinding, "vip-binding", "cluster",
 		"Service addresses to put on kube-ipvs0: cluster (ClusterIPs), all (external addresses too, as kube-proxy does) or none.")
 }

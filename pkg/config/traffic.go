@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/cidr"
@@ -121,6 +122,9 @@ func (l *loader) marks() {
 	var known bool
 	if out.VIPBinding, known = bindings[f.vipBinding]; !known {
 		l.reject("vip-binding", fmt.Sprintf("unknown value %q; use cluster, all or none", f.vipBinding))
+	}
+	if out.Firewall = model.Firewall(f.firewall); !slices.Contains([]model.Firewall{model.AutoFirewall, model.Iptables, model.Nftables}, out.Firewall) {
+		l.reject("firewall", fmt.Sprintf("unknown value %q; use auto, iptables or nftables", f.firewall))
 	}
 }
 

@@ -8,9 +8,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/takeover"
@@ -18,8 +18,8 @@ import (
 
 // removeKubeProxy finishes a take-over. It runs beside
 // the loop, because iptables mode can leave a hundred thousand chains.
-func removeKubeProxy(ctx context.Context, family model.Family, rules xtables.Rules) {
-	sets := ipset.New()
+func removeKubeProxy(ctx context.Context, handles kernel.Handles) {
+	family, rules, sets := handles.Family, handles.Rules, ownSets(handles)
 	retry := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Steps: 20, Cap: 5 * time.Minute}
 	_ = retry.DelayFunc().Until(ctx, true, true, func(context.Context) (bool, error) {
 		if err := takeover.RemoveKubeProxy(family, rules, sets); err != nil {
@@ -29,6 +29,14 @@ func removeKubeProxy(ctx context.Context, family model.Family, rules xtables.Rul
 		klog.InfoS("Took over from kube-proxy", "family", family)
 		return true, nil
 	})
+}
+
+// ownSets returns a handle for another goroutine, if the kernel has ipsets.
+func ownSets(handles kernel.Handles) ipset.Sets {
+	if handles.Sets == nil {
+		return nil
+	}
+	return ipset.New()
 }
 
 // keepSysctls restores the IPVS settings, which a reload of sysctl.conf can undo.

@@ -16,9 +16,9 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/watch"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/choice"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/instance"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
@@ -105,12 +105,15 @@ func (d *daemon) run(ctx context.Context) error {
 	if err := d.awaitCluster(ctx, listed); err != nil {
 		return err
 	}
+	if err := switchFirewalls(ctx, work); err != nil {
+		return err
+	}
 	d.loop.Run(ctx, work, d.monitor)
 	return nil
 }
 
 // track starts the informers. The channel is closed once they have listed everything.
-func (d *daemon) track(ctx context.Context, client *watch.Client, kernels []kernel.Handles) <-chan struct{} {
+func (d *daemon) track(ctx context.Context, client *watch.Client, kernels []choice.Node) <-chan struct{} {
 	for _, handles := range kernels {
 		d.families = append(d.families, handles.Family)
 	}

@@ -13,13 +13,11 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/choice"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/privileges"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -66,35 +64,33 @@ func schedulerProbe() func(name model.Scheduler) bool {
 }
 
 // findKernels returns the families that this machine can serve. It writes nothing.
-func findKernels(cfg *config.Config, table *ipvs.Kernel) ([]kernel.Handles, error) {
-	sets, addresses := ipset.New(), vip.New()
-	if _, err := sets.Headers(); err != nil {
-		return nil, fmt.Errorf("this kernel has no ipsets (%w): install the ip_set modules", err)
-	}
-	var kernels []kernel.Handles
+func findKernels(cfg *config.Config, table *ipvs.Kernel) ([]choice.Node, error) {
+	addresses := vip.New()
+	var nodes []choice.Node
 	for _, family := range model.Families() {
-		rules, err := rulesFor(family, table)
+		node, err := surveyFamily(cfg, family, table)
 		switch {
 		case err == nil:
-			kernels = append(kernels, kernel.Handles{Family: family, IPVS: table, Sets: sets, Addresses: addresses, Rules: rules})
-			klog.InfoS("Found iptables", "family", family, "program", rules.Backend())
+			node.IPVS, node.Addresses = table, addresses
+			nodes = append(nodes, node)
 		case family == cfg.PrimaryFamily():
 			return nil, fmt.Errorf("cannot serve %v: %w", family, err)
 		default:
 			klog.InfoS("Not serving this family", "family", family, "cause", err)
 		}
 	}
-	return kernels, nil
+	return nodes, nil
 }
 
-func rulesFor(family model.Family, table *ipvs.Kernel) (*xtables.Kernel, error) {
+func surveyFamily(cfg *config.Config, family model.Family, table *ipvs.Kernel) (choice.Node, error) {
 	switch {
 	case family == model.IPv6 && !sysctl.Host.IPv6Enabled():
-		return nil, errors.New("IPv6 is turned off: clear the sysctl net.ipv6.conf.default.disable_ipv6")
+		return choice.Node{}, errors.New("IPv6 is turned off: clear the sysctl net.ipv6.conf.default.disable_ipv6")
 	case family == model.IPv6 && !table.HasIPv6():
-		return nil, errors.New("IPVS lacks IPv6: use a kernel built with CONFIG_IP_VS_IPV6")
+		return choice.Node{}, errors.New("IPVS lacks IPv6: use a kernel built with CONFIG_IP_VS_IPV6")
 	}
-	return xtables.New(family)
+	node := choice.Survey(family, cfg.Firewall)
+	return node, node.Lacks(cfg.Firewall)
 }
 
 // tuneKernel does all that needs more than NET_ADMIN, and so is all that --init-only does.

@@ -11,14 +11,14 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cleanup"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/choice"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/instance"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/privileges"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/takeover"
 )
@@ -74,14 +74,17 @@ func kernelsToClean() (kernels []kernel.Handles, failures []error) {
 		if family == model.IPv6 && !sysctl.Host.IPv6Exists() {
 			continue
 		}
-		handles := kernel.Handles{Family: family, Sets: ipset.New(), Addresses: vip.New()}
-		if ipvs.Present() {
+		node := choice.Survey(family, model.Iptables)
+		handles := node.Handles
+		if handles.Addresses = vip.New(); ipvs.Present() {
 			handles.IPVS = ipvs.New()
 		}
-		if rules, err := xtables.New(family); err == nil {
-			handles.Rules = rules
-		} else if family == model.IPv4 || sysctl.Host.IPv6Enabled() {
-			failures = append(failures, fmt.Errorf("%v chains: %w", family, err))
+		if nft.Available() {
+			handles.Firewall = nft.NewFirewall(family)
+		}
+		// On a kernel without ipsets, the iptables firewall has never run.
+		if handles.Rules == nil && handles.Sets != nil && (family == model.IPv4 || sysctl.Host.IPv6Enabled()) {
+			failures = append(failures, fmt.Errorf("%v chains: %w", family, node.NoIptables))
 		}
 		kernels = append(kernels, handles)
 	}

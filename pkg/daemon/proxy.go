@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 	"k8s.io/klog/v2"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/choice"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/conntrack"
@@ -18,7 +21,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/takeover"
 )
 
-func (d *daemon) newProxy(ctx context.Context, kernels []kernel.Handles, recorder *events.Recorder) (*proxy.Proxy, error) {
+func (d *daemon) newProxy(ctx context.Context, kernels []choice.Node, recorder *events.Recorder) (*proxy.Proxy, error) {
 	var host takeover.Host
 	err := untilWhole(ctx, func() (err error) {
 		host, err = kubeProxyHost(d.cfg)
@@ -36,27 +39,47 @@ func (d *daemon) newProxy(ctx context.Context, kernels []kernel.Handles, recorde
 	if !hasNftables {
 		klog.InfoS("This kernel has no nf_tables, so Services are served without our corrections to IPVS", "consequences", nft.Losses(), "remedy", "install or allow the module nf_tables")
 	}
-	for _, handles := range kernels {
+	for _, node := range kernels {
+		chosen, err := node.Choose(d.cfg.Firewall)
+		if err != nil {
+			return nil, fmt.Errorf("choosing the firewall: %w", err)
+		}
+		klog.InfoS("Chose the firewall", "family", node.Family, "firewall", chosen.Firewall, "reason", chosen.Why)
+		handles := node.Handles
 		if hasNftables {
-			handles.Table = nft.New(handles.Family, d.cfg.ServiceMetrics.Enabled)
+			handles.Table, handles.Firewall = nft.New(handles.Family, d.cfg.ServiceMetrics.Enabled), nft.NewFirewall(handles.Family)
 		}
 		handles.Flows = conntrack.NewCleaner(ctx, handles.Family, func(deleted int, took time.Duration) {
 			metrics.ConntrackCleaned(handles.Family, deleted, took)
 		})
-		chains, err := handles.Rules.Find(takeover.IsReplaced, xtables.None)
-		if err != nil {
-			// The sync will report it too, and can still keep endpoints current.
-			klog.ErrorS(err, "Could not look for kube-proxy's chains", "family", handles.Family)
-		}
+		chains := kubeProxysChains(handles)
 		var kubeProxy *takeover.KubeProxy
 		err = untilWhole(ctx, func() (err error) {
-			kubeProxy, err = takeover.FindKubeProxy(handles, host, chains, func() { go removeKubeProxy(ctx, handles.Family, handles.Rules) })
+			kubeProxy, err = takeover.FindKubeProxy(handles, host, chains, func() { go removeKubeProxy(ctx, handles) })
 			return err
 		})
 		if err != nil {
 			return nil, fmt.Errorf("looking for kube-proxy's rules: %w", err)
 		}
-		options.Kernels = append(options.Kernels, proxy.Kernel{Handles: handles, KubeProxy: kubeProxy})
+		options.Kernels = append(options.Kernels, proxy.Kernel{Handles: handles, Choice: chosen, KubeProxy: kubeProxy})
 	}
 	return proxy.New(options), nil
+}
+
+func kubeProxysChains(handles kernel.Handles) []xtables.ChainID {
+	if handles.Rules == nil {
+		return nil
+	}
+	klog.InfoS("Found iptables", "family", handles.Family, "program", handles.Rules.Backend())
+	chains, err := handles.Rules.Find(takeover.IsReplaced, xtables.None)
+	if err != nil {
+		// The sync can still keep endpoints current.
+		klog.ErrorS(err, "Could not look for kube-proxy's chains", "family", handles.Family)
+	}
+	return chains
+}
+
+// switchFirewalls outlasts a passing failure. After a lasting one the process ends, and the earlier run's state goes on serving.
+func switchFirewalls(ctx context.Context, work *proxy.Proxy) error {
+	return retry.OnError(wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Steps: 6}, func(error) bool { return ctx.Err() == nil }, work.SwitchFirewalls)
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/httpserve"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
@@ -23,9 +22,10 @@ func (d *daemon) newInspector(work *proxy.Proxy, client *watch.Client) *inspect.
 		Table: ipvs.New(), IngressOf: vip.New().IngressOf, AwaitChanges: work.AwaitChanges,
 	}
 	for _, k := range work.Kernels {
-		running.Kernels[k.Family] = kernel.Handles{Family: k.Family, IPVS: ipvs.New(), Sets: ipset.New(), Addresses: vip.New(), Rules: k.Rules}
+		running.Kernels[k.Family] = kernel.Handles{Family: k.Family, IPVS: ipvs.New(), Sets: ownSets(k.Handles), Addresses: vip.New(), Rules: k.Rules}
 		if k.Table != nil {
 			running.Kernels[k.Family].Table, running.Counters[k.Family] = k.Table.Reader(), k.Table.Reader()
+			running.Kernels[k.Family].Firewall = k.Firewall.Reader()
 		}
 	}
 	return &inspect.Inspector{Settings: &work.Settings, Tracker: d.tracker, Families: d.families, Daemon: running}

@@ -40,6 +40,8 @@ type examination struct {
 	// running says that an ipvs-proxy runs on the node.
 	running  bool
 	families []model.Family
+	// firewalls has the one that each family would get, if any.
+	firewalls [2]model.Firewall
 	// backends has the iptables backends of each family, the host's own first.
 	backends [2][]xtables.Backend
 
@@ -62,7 +64,7 @@ func Examine(ctx context.Context, cfg *config.Config, running bool) []Finding {
 		// run returns what to say if it finds nothing wrong.
 		run func() string
 	}{
-		{"modules", x.modules}, {"sysctls", x.sysctls}, {"conntrack", x.conntrack}, {"ipvs-table", x.connectionTable},
+		{"firewall", x.firewall}, {"modules", x.modules}, {"sysctls", x.sysctls}, {"conntrack", x.conntrack}, {"ipvs-table", x.connectionTable},
 		{"iptables", x.iptables}, {"nftables", x.nftables}, {"marks", x.marks},
 		{"other-proxy", func() string { return x.otherProxy(ctx) }}, {"api", func() string { return x.api(ctx) }},
 	} {

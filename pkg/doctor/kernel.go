@@ -1,7 +1,9 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -9,16 +11,26 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/kmod"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// neededModules are those that the proxy or its rules use, whatever the configuration.
-var neededModules = strings.Fields(`ip_vs dummy nf_conntrack nf_conntrack_netlink nf_nat
-	ip_set ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportip ip_set_hash_ipportnet
-	xt_set xt_mark xt_connmark xt_conntrack xt_addrtype xt_nat xt_MASQUERADE xt_REDIRECT xt_ipvs ipt_REJECT`)
+// The modules that the proxy or its rules use, whatever the configuration.
+var (
+	neededModules     = strings.Fields(`ip_vs dummy nf_conntrack nf_conntrack_netlink nf_nat`)
+	modulesByFirewall = map[model.Firewall][]string{
+		model.Iptables: strings.Fields(`ip_set ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportip ip_set_hash_ipportnet
+			xt_set xt_mark xt_connmark xt_conntrack xt_addrtype xt_statistic xt_nat xt_MASQUERADE xt_REDIRECT xt_ipvs ipt_REJECT`),
+		model.Nftables: strings.Fields(`nf_tables nft_ct nft_nat nft_masq nft_chain_nat nft_reject_ipv4 nft_fib_ipv4`),
+	}
+)
 
 func (x *examination) modules() string {
 	var unknown []string
-	needed := append([]string{x.cfg.Scheduler.Module()}, neededModules...)
+	firewall := cmp.Or(x.firewalls[x.cfg.PrimaryFamily()], x.cfg.Firewall)
+	if firewall == model.AutoFirewall {
+		firewall = model.Nftables
+	}
+	needed := slices.Concat([]string{x.cfg.Scheduler.Module()}, neededModules, modulesByFirewall[firewall])
 	for _, name := range needed {
 		switch kmod.Find(name) {
 		case kmod.Missing:

@@ -9,26 +9,55 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/choice"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/kmod"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
+
+func (x *examination) firewall() string {
+	var choices []string
+	for _, family := range x.families {
+		node := choice.Survey(family, x.cfg.Firewall)
+		var chosen choice.Choice
+		err := node.Lacks(x.cfg.Firewall)
+		if err == nil {
+			chosen, err = node.Choose(x.cfg.Firewall)
+		}
+		if err != nil {
+			x.reportFor(family)(fmt.Sprintf("%v cannot be served: %v", family, err), "use the proxy's image, and install the kernel's netfilter modules")
+			continue
+		}
+		x.firewalls[family], choices = chosen.Firewall, append(choices, fmt.Sprintf("%s, since %s", chosen.Firewall, chosen.Why))
+	}
+	return "a start now would take " + strings.Join(slices.Compact(choices), ", and for IPv6 ")
+}
+
+func (x *examination) reportFor(family model.Family) func(detail, remedy string) {
+	if family == x.cfg.PrimaryFamily() {
+		return x.fail
+	}
+	return x.warn
+}
 
 func (x *examination) iptables() string {
 	var programs []string
 	for _, family := range x.families {
 		backends, err := xtables.Survey(family)
 		if err != nil {
-			report := x.warn
-			if family == x.cfg.PrimaryFamily() {
-				report = x.fail
+			if x.firewalls[family] == model.Iptables {
+				x.reportFor(family)(fmt.Sprintf("%v cannot be served: %v", family, err), "use the proxy's image, and install the kernel's netfilter modules")
 			}
-			report(fmt.Sprintf("%v cannot be served: %v", family, err), "use the proxy's image, and install the kernel's netfilter modules")
 			continue
 		}
 		x.backends[family], programs = backends, append(programs, backends[0].Program)
 		for _, table := range backends[0].Unreadable {
-			x.fail(fmt.Sprintf("%s cannot read the table %s, which has rules that nft wrote", backends[0].Program, table), "move those rules to an nftables table of their own")
+			report := x.fail
+			if x.firewalls[family] == model.Nftables {
+				report = x.warn
+			}
+			report(fmt.Sprintf("%s cannot read the table %s, which has rules that nft wrote", backends[0].Program, table), "move those rules to an nftables table of their own")
 		}
 		for _, other := range backends[1:] {
 			if count := countRules(other); count > 0 {
@@ -36,6 +65,9 @@ func (x *examination) iptables() string {
 					"have the host, the CNI plugin and the container runtime use one backend, and clear the other")
 			}
 		}
+	}
+	if len(programs) == 0 {
+		return "it does not work here, so the proxy writes no rules with it"
 	}
 	return "the proxy uses " + strings.Join(programs, " and ") + ", and no other backend has rules"
 }
@@ -51,6 +83,9 @@ func countRules(backend xtables.Backend) (count int) {
 var markUse = regexp.MustCompile(`-[mj] (mark|connmark|MARK|CONNMARK) (?:! )?--(?:mark|set-xmark) (0x[0-9a-f]+)`)
 
 func (x *examination) marks() string {
+	if !slices.Contains(x.firewalls[:], model.Iptables) {
+		return "the nftables firewall sets no mark"
+	}
 	for _, backend := range slices.Concat(x.backends[:]...) {
 		for _, id := range slices.SortedFunc(maps.Keys(backend.Chains), func(a, b xtables.ChainID) int { return cmp.Compare(a.String(), b.String()) }) {
 			for _, rule := range backend.Chains[id] {

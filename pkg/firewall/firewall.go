@@ -5,9 +5,11 @@ package firewall
 
 import (
 	"errors"
+	"fmt"
 	"iter"
 	"net/netip"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
@@ -15,7 +17,7 @@ import (
 type Kind uint8
 
 // The kinds of Treatment, in three groups whose order counts: those that a frontend has
-// or lacks, of which Kinds holds 16; those that carry a value; and the shared ones.
+// or lacks, those that carry a value; and the shared ones.
 const (
 	// Owned records that the virtual server on a frontend is ours.
 	Owned Kind = iota
@@ -51,7 +53,21 @@ const (
 // IsShared reports whether several frontends can need one treatment of this kind.
 func (k Kind) IsShared() bool { return k >= Claimed }
 
-// Kinds is a set of the kinds before Admits, which a frontend simply has or lacks.
+// Rank orders the kinds for writing many at once. What lets a client in or out comes before what
+// would turn it away, and guards before what draws clients.
+func (k Kind) Rank() int {
+	switch k {
+	case Guarded:
+		return 1
+	case Entrance, Split:
+		return 2
+	case Claimed:
+		return 3
+	}
+	return 0
+}
+
+// Kinds is a set of the kinds that carry no value, and that a frontend simply has or lacks.
 type Kinds uint16
 
 // KindsOf returns the set of some kinds.
@@ -76,7 +92,7 @@ func (set Kinds) With(k Kind, has bool) Kinds {
 // All yields the kinds in the set.
 func (set Kinds) All() iter.Seq[Kind] {
 	return func(yield func(Kind) bool) {
-		for k := range Admits {
+		for k := range Open + 1 {
 			if set.Has(k) && !yield(k) {
 				return
 			}
@@ -120,6 +136,15 @@ type Firewall interface {
 	Describe(Treatment) string
 	// Drift compares all but the treatments with what was written. Unless whole, treatments have nowhere to be.
 	Drift() (differences []model.Difference, whole bool, err error)
+	// Reader returns a firewall that another goroutine can List and compare, through its own handles. Their Rules must be this one's.
+	Reader(kernel.Handles) Firewall
+
+	// Exists reports whether the kernel has any part of it.
+	Exists() (bool, error)
+	// Inherit adds treatments, in the order of their Rank, and enforces all, while the other firewall is at work.
+	Inherit([]Treatment, Settings) error
+	// Withdraw removes it, once the other firewall has inherited from it.
+	Withdraw(Settings) error
 }
 
 // Settings are what the fixed rules depend on.
@@ -139,6 +164,9 @@ type Change struct {
 
 // ErrRules is part of every error that comes from a failure to write rules.
 var ErrRules = errors.New("writing rules")
+
+// ErrNotEnforced is the outcome of a treatment that would let clients in before the rules are there.
+var ErrNotEnforced = fmt.Errorf("%w: it stays closed until the rules that enforce source ranges are written", ErrRules)
 
 // ErrUnprepared says that something which Prepare made has gone.
 var ErrUnprepared = errors.New("a part of the firewall has gone")

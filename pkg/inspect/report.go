@@ -47,7 +47,11 @@ type Pending struct {
 
 // Family is the state of one IP family.
 type Family struct {
-	Family         string    `json:"family"`
+	Family string `json:"family"`
+	// Firewall is the one in use, and FirewallReason why.
+	Firewall       model.Firewall `json:"firewall"`
+	FirewallReason string         `json:"firewallReason"`
+	// Iptables is the program of the host's backend, or empty if none works.
 	Iptables       string    `json:"iptables"`
 	LastSync       time.Time `json:"lastSync,omitzero"`
 	VirtualServers int       `json:"virtualServers"`

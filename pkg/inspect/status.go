@@ -22,10 +22,14 @@ func (in *Inspector) Status() Status {
 	}
 	s.Pending.Services, s.Pending.Endpoints = in.Tracker.Pending()
 	s.Current = s.Healthy && s.Listed && s.APIError == "" && !s.NodeMissing
-	for _, f := range d.Proxy.Status() {
+	for i, f := range d.Proxy.Status() {
+		k, backend := d.Proxy.Kernels[i], ""
+		if k.Rules != nil {
+			backend = k.Rules.Backend()
+		}
 		s.Current = s.Current && f.InSync && !f.LastSync.IsZero()
 		s.Families = append(s.Families, Family{
-			Family: f.Family.String(), Iptables: d.Kernels[f.Family].Rules.Backend(), LastSync: f.LastSync,
+			Family: f.Family.String(), Firewall: k.Choice.Firewall, FirewallReason: k.Choice.Why, Iptables: backend, LastSync: f.LastSync,
 			VirtualServers: f.VirtualServers, Draining: f.Draining, Error: textOf(f.Err),
 		})
 		for name, problems := range f.Problems {

@@ -19,12 +19,14 @@ import (
 type Handles struct {
 	Family    model.Family
 	IPVS      ipvs.Table
-	Sets      ipset.Sets
 	Addresses vip.Addresses
-	Rules     xtables.Rules
 	Flows     conntrack.Flows
-	// Table is nil on a kernel without nf_tables.
-	Table nft.Table
+	// Sets is nil on a kernel without ipsets, and Rules where iptables does not work.
+	Sets  ipset.Sets
+	Rules xtables.Rules
+	// Table and Firewall are nil on a kernel without nf_tables.
+	Table    nft.Table
+	Firewall nft.Firewall
 }
 
 // Refused reports whether a failed call is known to have changed nothing.

@@ -52,3 +52,22 @@ type Conntrack struct {
 	TCPEstablished, TCPCloseWait, UDP, UDPStream time.Duration
 	TCPBeLiberal                                 bool
 }
+
+// Firewall names what filters and translates packets around IPVS.
+type Firewall string
+
+// The values of --firewall.
+const (
+	AutoFirewall Firewall = "auto"
+	Iptables     Firewall = "iptables"
+	Nftables     Firewall = "nftables"
+)
+
+// PortRange includes both of its ends.
+type PortRange struct{ First, Last uint16 }
+
+// Masquerade picks from both of these. They leave out the usual NodePort range, so that a reply is not taken for a request.
+var (
+	LowMasqueradePorts  = PortRange{1024, 29999}
+	HighMasqueradePorts = PortRange{32768, 65535}
+)

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -11,7 +12,9 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/endpoints"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/iptables"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/nftables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/loop"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
@@ -23,8 +26,12 @@ import (
 // family is the pipeline of one IP family. A change in one does no work in the other.
 type family struct {
 	*Options
-	id         model.Family
-	firewall   *iptables.Firewall
+	id       model.Family
+	firewall firewall.Firewall
+	// otherFirewall is nil if the kernel cannot have it.
+	otherFirewall firewall.Firewall
+	// inherits says that kube-proxy's rules were found.
+	inherits   bool
 	reconciler *reconcile.Reconciler
 	endpoints  *endpoints.Store
 
@@ -51,16 +58,40 @@ type family struct {
 
 func newFamily(options *Options, k Kernel) *family {
 	f := &family{
-		Options: options, id: k.Family, firewall: iptables.New(k.Handles), endpoints: endpoints.NewStore(),
+		Options: options, id: k.Family, inherits: k.KubeProxy != nil, endpoints: endpoints.NewStore(),
 		troubled: sets.New[model.ServiceName](), applied: map[model.ServiceName]Applied{}, status: Status{Family: k.Family},
 	}
-	predecessors := []reconcile.Predecessor{takeover.NewFormatOne(k.Handles, f.firewall)}
+	var predecessors []reconcile.Predecessor
+	if k.Choice.Firewall == model.Nftables {
+		f.firewall, f.otherFirewall = nftables.New(k.Handles), iptables.New(k.Handles)
+	} else {
+		chosen := iptables.New(k.Handles)
+		f.firewall, predecessors = chosen, append(predecessors, takeover.NewFormatOne(k.Handles, chosen))
+		if k.Firewall != nil {
+			f.otherFirewall = nftables.New(k.Handles)
+		}
+	}
 	if k.KubeProxy != nil {
 		predecessors = append(predecessors, k.KubeProxy)
 	}
 	written := reconcile.Kernel{Family: k.Family, IPVS: k.IPVS, Addresses: k.Addresses, Flows: k.Flows, Firewall: f.firewall}
 	f.reconciler = reconcile.New(written, f, options.Now, predecessors...)
 	return f
+}
+
+func (f *family) switchFirewall() error {
+	if f.otherFirewall == nil {
+		return nil
+	}
+	node := plan.NewNode(&f.Settings, f.id, f.Tracker.Node(), f.Tracker.Addresses(f.id))
+	switched, err := takeover.SwitchFirewall(f.otherFirewall, f.firewall, firewall.Settings{NodeRules: node.Rules(), Standby: f.inherits})
+	if err != nil {
+		return fmt.Errorf("switching the firewall of %v: %w", f.id, err)
+	}
+	if f.otherFirewall = nil; switched {
+		klog.InfoS("Switched the firewall", "family", f.id)
+	}
+	return nil
 }
 
 // planned is a Service's plan on its way to the kernel.

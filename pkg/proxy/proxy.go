@@ -10,6 +10,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/choice"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
@@ -36,6 +37,7 @@ type Options struct {
 // Kernel is one family's kernel, and what another proxy has left in it.
 type Kernel struct {
 	kernel.Handles
+	Choice choice.Choice
 	// KubeProxy is nil if there is nothing to take over from it.
 	KubeProxy *takeover.KubeProxy
 }
@@ -64,6 +66,17 @@ func New(options Options) *Proxy {
 		p.families = append(p.families, newFamily(&p.Options, k))
 	}
 	return p
+}
+
+// SwitchFirewalls replaces the firewall of an earlier run, if that was the other one.
+// It must succeed before the loop starts, and needs the tracker to know the node.
+func (p *Proxy) SwitchFirewalls() error {
+	for _, f := range p.families {
+		if err := f.switchFirewall(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Sync implements loop.Work.

@@ -36,6 +36,12 @@ func NewFormatOne(handles kernel.Handles, firewall *iptables.Firewall) *FormatOn
 // steeredSet is removed last, and so shows that there is something to remove.
 func (f *FormatOne) steeredSet() string { return iptables.SetPrefix(f.handles.Family) + "STEERED" }
 
+// HasFormatOne reports whether anything of it is left. Its rules need the sets of the iptables firewall.
+func HasFormatOne(handles kernel.Handles) (bool, error) {
+	names, err := iptables.SetNames(handles)
+	return slices.Contains(names, (&FormatOne{handles: handles}).steeredSet()), err
+}
+
 // Adopt implements reconcile.Predecessor. The virtual servers are on our own list already.
 func (f *FormatOne) Adopt() (reconcile.Legacy, error) {
 	entries, err := f.handles.Sets.List(f.steeredSet())

@@ -37,6 +37,9 @@ type Holdings struct {
 // HeldByKubeProxy returns the sets of IPVS mode, and the virtual servers and addresses
 // that go with them. Without the sets, nothing is known to be kube-proxy's.
 func HeldByKubeProxy(handles kernel.Handles, host Host) (Holdings, error) {
+	if handles.Sets == nil {
+		return Holdings{}, nil
+	}
 	headers, err := handles.Sets.Headers()
 	if err != nil {
 		return Holdings{}, fmt.Errorf("listing ipsets: %w", err)
@@ -169,9 +172,13 @@ func (k *KubeProxy) Retire(func(model.Frontend) bool) (done bool, err error) {
 }
 
 // RemoveKubeProxy deletes its rules, and then its sets, which are the record of
-// an unfinished take-over. It leaves virtual servers and addresses.
+// an unfinished take-over. It leaves virtual servers and addresses. Either handle may be nil.
 func RemoveKubeProxy(family model.Family, rules xtables.Rules, sets ipset.Sets) error {
-	if err := errors.Join(nft.DeleteTable(family, KubeProxyTable), tolerateReferences(rules.Remove(IsReplaced, xtables.None))); err != nil {
+	err := nft.DeleteTable(family, KubeProxyTable)
+	if rules != nil {
+		err = errors.Join(err, tolerateReferences(rules.Remove(IsReplaced, xtables.None)))
+	}
+	if err != nil || sets == nil {
 		return err
 	}
 	var failures []error

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/conntrack"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
@@ -52,9 +53,9 @@ type Kernel struct {
 	link    bool
 	locals  map[vip.Local]netip.Addr
 	// SteeringRule says, for each family, whether the ip rule of format 1 is there.
-	SteeringRule [2]bool
-	nftables     [2]nftables
-	tables       [2]ruleTables
+	SteeringRule        [2]bool
+	nftables, firewalls [2]nftables
+	tables              [2]ruleTables
 }
 
 // New returns an empty kernel.
@@ -69,7 +70,8 @@ func New() *Kernel {
 func (k *Kernel) Open(family model.Family) kernel.Handles {
 	return kernel.Handles{
 		Family: family, IPVS: table{k}, Sets: sets{k}, Addresses: addresses{k},
-		Rules: &rules{kernel: k, tables: &k.tables[family]}, Flows: flows{Kernel: k}, Table: nftTable{k, &k.nftables[family]},
+		Rules: &rules{kernel: k, tables: &k.tables[family]}, Flows: flows{Kernel: k},
+		Table: nftTable{newContents(k, &k.nftables[family])}, Firewall: nftFirewall{newContents(k, &k.firewalls[family])},
 	}
 }
 
@@ -172,11 +174,13 @@ func (k *Kernel) String() string {
 		if k.SteeringRule[family] {
 			add("%v ip rule", family)
 		}
-		if k.nftables[family].elements != nil {
-			add("%v nftables table", family)
-		}
-		for e := range k.nftables[family].elements {
-			add("%v: %v %d", e, e.Addr, e.Port)
+		for name, table := range map[string]nftables{nft.TableName: k.nftables[family], nft.FirewallName: k.firewalls[family]} {
+			if table.elements != nil {
+				add("%v nftables table %s %+v", family, name, table.rules)
+			}
+			for e := range table.elements {
+				add("%v: %v %d", e, e.Addr, e.Port)
+			}
 		}
 		for id, chain := range k.tables[family].chains {
 			add("%v chain %v %q", family, id, chain)

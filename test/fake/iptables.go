@@ -96,6 +96,10 @@ func (r *rules) Read(match func(xtables.ChainID) bool) (map[xtables.ChainID][]st
 
 func (r *rules) Changed() bool { return r.written != nil && !r.written.equal(*r.tables) }
 
+func (r *rules) Dropping() (map[string]bool, error) {
+	return map[string]bool{}, r.kernel.read("iptables check")
+}
+
 // AcceptsLast is false, as no chain here has a DROP policy.
 func (*rules) AcceptsLast() bool { return false }
 

@@ -11,7 +11,6 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/vip"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
@@ -48,13 +47,26 @@ func (k *Kernel) Start(settings plan.Settings, customise ...func(*proxy.Options)
 	return p
 }
 
+// With chooses the firewall of a process. Without it, that is iptables.
+func With(firewall model.Firewall) func(*proxy.Options) {
+	return func(options *proxy.Options) {
+		for i := range options.Kernels {
+			options.Kernels[i].Choice.Firewall = firewall
+		}
+	}
+}
+
 // Inspector returns what answers the commands. No client has a route.
 func (p *Process) Inspector() *inspect.Inspector {
 	daemon := &inspect.Daemon{
-		Proxy: p.Proxy, Started: p.Clock, Table: p.Kernels[0].IPVS, Kernels: [2]kernel.Handles{p.Kernels[0].Handles, p.Kernels[1].Handles},
+		Proxy: p.Proxy, Started: p.Clock, Table: p.Kernels[0].IPVS,
 		Counters:  [2]nft.Table{p.Kernels[0].Table, p.Kernels[1].Table},
 		IngressOf: func(netip.Addr) (vip.Ingress, error) { return vip.Ingress{}, nil },
 		Listed:    func() bool { return true }, Trouble: func() error { return nil }, AwaitChanges: func() {},
+	}
+	for i, k := range p.Kernels {
+		daemon.Kernels[i] = k.Handles
+		daemon.Kernels[i].Table, daemon.Kernels[i].Firewall = k.Table.Reader(), k.Firewall.Reader()
 	}
 	return &inspect.Inspector{Settings: &p.Settings, Tracker: p.Tracker, Families: []model.Family{model.IPv4, model.IPv6}, Daemon: daemon}
 }

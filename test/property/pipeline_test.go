@@ -77,13 +77,14 @@ type world struct {
 	node      tracker.Node
 	addresses []netip.Addr
 	settings  plan.Settings
+	firewall  model.Firewall
 
 	kernel  *fake.Kernel
 	process *fake.Process
 }
 
 func (w *world) start(kernel *fake.Kernel) *fake.Process {
-	p := kernel.Start(w.settings)
+	p := kernel.Start(w.settings, fake.With(w.firewall))
 	for _, name := range slices.Sorted(maps.Keys(w.slices)) {
 		p.SetSlice(w.slices[name])
 	}
@@ -99,7 +100,7 @@ func TestAnyHistoryEndsInTheStateOfAColdStart(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := &world{
 			services: map[string]*corev1.Service{}, slices: map[string]*discoveryv1.EndpointSlice{},
-			settings: drawSettings(t), kernel: newKernel(t),
+			settings: drawSettings(t), firewall: drawFirewall(t), kernel: newKernel(t),
 		}
 		w.process = w.start(w.kernel)
 		w.watchWrites(t)
@@ -181,18 +182,31 @@ func (w *world) workWithFaults(t *rapid.T) {
 // crash kills the process after so many calls, and starts another, perhaps with other settings.
 func (w *world) crash(t *rapid.T) {
 	left := rapid.IntRange(0, 150).Draw(t, "calls")
-	w.kernel.Fault = func(string) fake.Fault {
+	fault := func(string) fake.Fault {
 		if left--; left < 0 {
 			return fake.Refused
 		}
 		return fake.None
 	}
+	w.kernel.Fault = fault
 	w.work(t)
 	w.kernel.Fault = nil
 	if flip(t, "reconfigure") {
 		w.settings = drawSettings(t)
 	}
+	// A switch of firewalls is killed too, and the next start may go either way.
+	for flip(t, "switch") {
+		w.firewall, left = drawFirewall(t), rapid.IntRange(0, 40).Draw(t, "calls")
+		w.kernel.Fault = fault
+		_ = w.start(w.kernel).SwitchFirewalls()
+		w.kernel.Fault = nil
+	}
 	w.process = w.start(w.kernel)
+	ok(t, w.process.SwitchFirewalls())
+}
+
+func drawFirewall(t *rapid.T) model.Firewall {
+	return pick(t, "firewall", model.Nftables, model.Iptables)
 }
 
 // tamper changes a settled kernel behind the process's back. One audit must undo it.
@@ -205,10 +219,14 @@ func (w *world) tamper(t *rapid.T) {
 	chosen := func() bool { return flip(t, "this one") }
 	switch pick(t, "what", "servers", "reals", "entries", "rules", "sets", "locals", "link", "table", "elements") {
 	case "table":
-		w.kernel.DeleteNftTable(family)
+		w.kernel.DeleteNftTables(family)
 	case "elements":
 		elements, err := k.Table.List()
 		ok(t, err, k.Table.Change(elements, []nft.Element{{Set: nft.Views, Key: foreignServer}}))
+		if w.firewall == model.Nftables {
+			elements, err = k.Firewall.List()
+			ok(t, err, k.Firewall.Change(elements, []nft.Element{{Set: nft.Refused, Key: foreignServer}}))
+		}
 	case "servers":
 		for _, f := range w.ourServers() {
 			if chosen() {
@@ -297,6 +315,11 @@ func (w *world) settle(t *rapid.T) {
 	cold.CopyChains(w.kernel, func(id xtables.ChainID) bool {
 		return strings.HasPrefix(id.Name, xtables.Prefix+"DIVERT-") || strings.HasPrefix(id.Name, xtables.Prefix+"ENTER-")
 	})
+	for _, family := range model.Families() {
+		if table := cold.Open(family).Firewall; w.firewall == model.Nftables {
+			ok(t, table.Declare(), table.Change(nil, w.kernel.Elements(family, nft.ToInside, nft.ToOutside)))
+		}
+	}
 	fresh := w.start(cold)
 	fresh.Sync(false)
 	if diff := cmp.Diff(cold.String(), w.kernel.String()); diff != "" {
@@ -343,17 +366,37 @@ func (w *world) watchWrites(t *rapid.T) {
 				t.Fatalf("after %s, the spare port %v is open to direct use", call, frontend)
 			}
 		}
-		for _, frontend := range w.kernel.Entries("IPVS-PROXY-4-ENTRANCES", "IPVS-PROXY-6-ENTRANCES") {
+		wantGuard := func(frontend model.Frontend, guarded bool) {
 			// A NodePort has no source ranges, and one guarded IP can be the node's.
-			if slices.Contains(guardedIPs, frontend.Addr.String()) && frontend.Port/1000 != 30 && !w.guarded(frontend) {
+			if slices.Contains(guardedIPs, frontend.Addr.String()) && frontend.Port/1000 != 30 && !guarded {
 				t.Fatalf("after %s, %v is reachable without its source-range guard", call, frontend)
+			}
+		}
+		for _, frontend := range w.kernel.Entries("IPVS-PROXY-4-ENTRANCES", "IPVS-PROXY-6-ENTRANCES") {
+			// Sets outlast their rules for a moment, in a switch to nftables.
+			if _, hooked := w.kernel.Chain(model.FamilyOf(frontend.Addr), xtables.ChainID{Table: xtables.NAT, Name: xtables.Prefix + "PREROUTING"}); hooked {
+				wantGuard(frontend, w.guarded(frontend) || w.guardedByNftables(frontend))
+			}
+		}
+		for _, family := range model.Families() {
+			for _, e := range w.kernel.Elements(family, nft.Diverting) {
+				if policy := w.kernel.Policy(family); policy != nil && !policy.Standby {
+					wantGuard(e.Key, w.guardedByNftables(e.Key))
+				}
 			}
 		}
 	}
 }
 
+// in looks into the ipset, and the nftables set, of that name.
 func (w *world) in(set string, frontend model.Frontend) bool {
-	return w.kernel.Contains(xtables.Prefix+[...]string{"4-", "6-"}[model.FamilyOf(frontend.Addr)]+set, ipset.Entry{Frontend: frontend})
+	return w.kernel.Contains(xtables.Prefix+[...]string{"4-", "6-"}[model.FamilyOf(frontend.Addr)]+set, ipset.Entry{Frontend: frontend}) ||
+		w.kernel.HasElement(nft.Element{Set: nft.Set(strings.ToLower(set)), Key: frontend})
+}
+
+func (w *world) guardedByNftables(frontend model.Frontend) bool {
+	policy := w.kernel.Policy(model.FamilyOf(frontend.Addr))
+	return policy != nil && policy.Guards && w.kernel.HasElement(nft.Element{Set: nft.Guarded, Key: frontend})
 }
 
 func (w *world) guarded(frontend model.Frontend) bool {

@@ -320,7 +320,7 @@ func TestUDPFlowsAreFreedOnceTheRulesAreRepaired(t *testing.T) {
 	p.Sync(false)
 	var asked []string
 	kernel.AskedOfFlows = func(request string) { asked = append(asked, request) }
-	kernel.DeleteNftTable(model.IPv4)
+	kernel.DeleteNftTables(model.IPv4)
 	if err := kernel.Open(model.IPv4).Rules.Remove(xtables.IsOurs, xtables.None); err != nil {
 		t.Fatal(err)
 	}

@@ -29,6 +29,9 @@ func (f *Firewall) ReadDiverts() error {
 	if f.Diverts() != nil {
 		return nil
 	}
+	if f.kernel.Rules == nil {
+		return fmt.Errorf("%w: iptables does not work", firewall.ErrRules)
+	}
 	chains, err := f.kernel.Rules.Read(func(id xtables.ChainID) bool {
 		return id.Table == xtables.NAT && (strings.HasPrefix(id.Name, toInsideChain) || strings.HasPrefix(id.Name, toOutsideChain))
 	})
@@ -49,43 +52,36 @@ func (f *Firewall) writeDiverts(treatments []firewall.Treatment, adding bool) er
 	if err := f.ReadDiverts(); err != nil {
 		return err
 	}
-	before := f.Diverts()
-	views := maps.Collect(before.All())
+	diverts := f.Diverts()
+	views := diverts.All()
 	for _, t := range treatments {
 		if delete(views, t.Frontend); adding {
 			views[t.Frontend] = t.Views
 		}
 	}
-	after := model.NewDiverts(views)
-	outcome, err := f.writeRules(after)
+	outcome, err := f.writeRules(views)
 	if err != nil {
 		return err
 	}
 	for _, t := range treatments {
-		f.countDivert(t.Frontend, before.Of(t.Frontend), -1)
-		f.countDivert(t.Frontend, after.Of(t.Frontend), +1)
+		f.countDivert(t.Frontend, diverts.Of(t.Frontend), -1)
+		f.countDivert(t.Frontend, views[t.Frontend], +1)
+		diverts.Set(t.Frontend, views[t.Frontend])
 	}
-	f.diverts.Store(after)
 	f.repaired = f.repaired || outcome.Repaired
 	return nil
 }
 
 func (f *Firewall) countDivert(frontend model.Frontend, views model.Views, delta int32) {
-	if views != (model.Views{}) {
-		f.corrections.count(firewall.Treatment{Kind: firewall.Diverted, Frontend: frontend, Views: views}, delta)
-	}
+	f.corrections.Count(firewall.Treatment{Kind: firewall.Diverted, Frontend: frontend, Views: views}, delta)
 }
 
 // divertChains spells the DNAT rules.
-func divertChains(diverts *model.Diverts) []xtables.Chain {
-	var frontends []model.Frontend
-	for frontend := range diverts.All() {
-		frontends = append(frontends, frontend)
-	}
-	slices.SortFunc(frontends, model.Frontend.Compare)
+func divertChains(diverts map[model.Frontend]model.Views) []xtables.Chain {
+	frontends := slices.SortedFunc(maps.Keys(diverts), model.Frontend.Compare)
 	return slices.Concat(
-		divertTree(toInsideChain, frontends, func(f model.Frontend) netip.AddrPort { return diverts.Of(f).Inside }),
-		divertTree(toOutsideChain, frontends, func(f model.Frontend) netip.AddrPort { return diverts.Of(f).Outside }))
+		divertTree(toInsideChain, frontends, func(f model.Frontend) netip.AddrPort { return diverts[f].Inside }),
+		divertTree(toOutsideChain, frontends, func(f model.Frontend) netip.AddrPort { return diverts[f].Outside }))
 }
 
 // dnatRule matches both our spelling and that of iptables-save.

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/corrections"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
@@ -23,9 +24,11 @@ type Firewall struct {
 
 	// sizes has the number of entries that each set should have.
 	sizes [setCount]int
+	// lowGuards counts the guarded frontends whose port masquerade could pick from its lower range.
+	lowGuards int
 	// diverts are those that the kernel has. Readers share them.
 	diverts     *atomic.Pointer[model.Diverts]
-	corrections corrections
+	corrections *corrections.Table
 
 	// prepared is set once all sets have existed, and enforced while the latest write of rules succeeded.
 	prepared, enforced bool
@@ -35,11 +38,11 @@ type Firewall struct {
 
 // New returns a firewall that has not touched the kernel yet.
 func New(handles kernel.Handles) *Firewall {
-	return &Firewall{kernel: handles, diverts: new(atomic.Pointer[model.Diverts]), corrections: corrections{table: handles.Table}}
+	return &Firewall{kernel: handles, diverts: new(atomic.Pointer[model.Diverts]), corrections: corrections.New(handles.Table)}
 }
 
-// Reader returns a firewall that another goroutine can read through its own handles. Their Rules must be this one's.
-func (f *Firewall) Reader(handles kernel.Handles) *Firewall {
+// Reader implements firewall.Firewall.
+func (f *Firewall) Reader(handles kernel.Handles) firewall.Firewall {
 	reader := New(handles)
 	reader.diverts.Store(f.Diverts())
 	return reader
@@ -50,7 +53,7 @@ func (f *Firewall) Preserve(chains []xtables.ChainID) { f.preserved = chains }
 
 // Enforce implements firewall.Firewall.
 func (f *Firewall) Enforce(settings firewall.Settings) ([]firewall.Change, error) {
-	f.settings, f.corrections.recheck = settings, true
+	f.settings = settings
 	return f.Rewrite()
 }
 
@@ -60,7 +63,7 @@ func (f *Firewall) Rewrite() ([]firewall.Change, error) {
 		f.enforced = false
 		return nil, err
 	}
-	outcome, err := f.writeRules(f.Diverts())
+	outcome, err := f.writeRules(f.Diverts().All())
 	if !outcome.Wrote {
 		return nil, err
 	}
@@ -71,8 +74,8 @@ func rulesChange(repair bool) firewall.Change {
 	return firewall.Change{Kind: model.KindRules, What: "writing iptables rules", Repair: repair}
 }
 
-func (f *Firewall) writeRules(diverts *model.Diverts) (xtables.Outcome, error) {
-	chains := slices.Concat(ruleWriter{f.kernel.Family, f.settings.NodeRules}.chains(f.settings.Standby), divertChains(diverts))
+func (f *Firewall) writeRules(diverts map[model.Frontend]model.Views) (xtables.Outcome, error) {
+	chains := slices.Concat(ruleWriter{f.kernel.Family, f.settings.NodeRules, f.lowGuards == 0}.chains(f.settings.Standby), divertChains(diverts))
 	for _, id := range f.preserved {
 		chains = append(chains, xtables.Chain{ChainID: id, Keep: true})
 	}
@@ -87,13 +90,13 @@ func (f *Firewall) writeRules(diverts *model.Diverts) (xtables.Outcome, error) {
 // change to anyone's is worth that only where it could let a client past a guard or a policy.
 func (f *Firewall) Disturbed() bool {
 	atStake := f.sizes[guardedSet] > 0 || f.kernel.Rules.AcceptsLast()
-	return f.enforced && atStake && f.kernel.Rules.Changed() || f.corrections.lost()
+	return f.enforced && atStake && f.kernel.Rules.Changed() || f.corrections.Disturbed()
 }
 
 // Commit implements firewall.Firewall.
 func (f *Firewall) Commit() ([]firewall.Change, error) {
 	// Without the diverts, their elements would look unwanted.
-	changes, err := f.corrections.write(f.Diverts() != nil)
+	changes, err := f.corrections.Write(f.Diverts() != nil)
 	if f.repaired {
 		changes, f.repaired = append(changes, rulesChange(true)), false
 	}
@@ -113,13 +116,17 @@ func (f *Firewall) Drift() (differences []model.Difference, whole bool, err erro
 		}
 	}
 	whole = len(differences) == 0
-	chains, err := f.kernel.Rules.Drifted()
+	inTable, err := f.corrections.Drift()
+	return slices.Concat(differences, driftOf(f.kernel.Rules), inTable), whole, err
+}
+
+func driftOf(rules xtables.Rules) (differences []model.Difference) {
+	chains, err := rules.Drifted()
 	if err != nil {
 		differences = append(differences, model.Difference{Kind: model.KindRules, State: model.Missing, Object: "iptables rules: " + err.Error()})
 	}
 	for _, id := range chains {
 		differences = append(differences, model.Difference{Kind: model.KindRules, State: model.Altered, Object: fmt.Sprintf("chain %v, or the jump to it", id)})
 	}
-	inTable, err := f.corrections.drift()
-	return append(differences, inTable...), whole, err
+	return differences
 }

@@ -19,15 +19,11 @@ const (
 	masqueradeChain = xtables.Prefix + "MASQUERADE"
 )
 
-// masqueradePorts lie above the usual NodePort range and the ports that
-// Services choose, so that a reply is not taken for a request.
-const masqueradePorts = "32768-65535"
-
 const carriedByIPVS = "-m ipvs --ipvs"
 
 func (w ruleWriter) masquerading() []xtables.Chain {
 	packet, flow, both := w.bits()
-	markPacket, markFlow := "-j MARK --set-xmark "+masked(packet, packet), "-j CONNMARK --set-xmark "+masked(flow, flow)
+	markPacket, markFlow := w.marks()
 	hasPacketBit, hasFlowBit := "-m mark --mark "+masked(packet, both), "-m mark --mark "+masked(flow, both)
 	markFlowTwice := "-j CONNMARK --set-xmark " + masked(both, both)
 	pods, notCopied := w.node.Pods.CIDR, ""
@@ -53,7 +49,10 @@ func (w ruleWriter) masquerading() []xtables.Chain {
 	}
 	masquerade := plain(xtables.NAT, masqueradeChain)
 	for _, protocol := range model.Protocols() {
-		masquerade.Rules = append(masquerade.Rules, rule("-p", protocol.String(), "-j MASQUERADE --random-fully --to-ports", masqueradePorts))
+		if w.lowPorts {
+			masquerade.Rules = append(masquerade.Rules, rule("-p", protocol.String(), "-m statistic --mode random --probability 0.5", masqueradeTo(model.LowMasqueradePorts)))
+		}
+		masquerade.Rules = append(masquerade.Rules, rule("-p", protocol.String(), masqueradeTo(model.HighMasqueradePorts)))
 	}
 	masquerade.Rules = append(masquerade.Rules, "-j MASQUERADE --random-fully")
 	return []xtables.Chain{
@@ -61,10 +60,24 @@ func (w ruleWriter) masquerading() []xtables.Chain {
 		plain(xtables.NAT, askChain, markFlow,
 			// Where another program has set one of the bits on the packet, the connection gets both, which no copy would give it.
 			rule(hasPacketBit, markFlowTwice), rule(hasFlowBit, markFlowTwice), rule("-m mark --mark", masked(0, both), markPacket)),
-		plain(xtables.NAT, xtables.MarkMasq, markFlow, markPacket),
+		w.markMasq(),
 		// A tunnel's outer packet would inherit the bit.
 		plain(xtables.NAT, unmarkChain, rule(hasPacketBit, "-j MARK --set-xmark", masked(0, packet)), "-g "+masqueradeChain),
 	}
+}
+
+func masqueradeTo(ports model.PortRange) string {
+	return fmt.Sprintf("-j MASQUERADE --random-fully --to-ports %d-%d", ports.First, ports.Last)
+}
+
+func (w ruleWriter) marks() (markPacket, markFlow string) {
+	packet, flow, _ := w.bits()
+	return "-j MARK --set-xmark " + masked(packet, packet), "-j CONNMARK --set-xmark " + masked(flow, flow)
+}
+
+func (w ruleWriter) markMasq() xtables.Chain {
+	markPacket, markFlow := w.marks()
+	return plain(xtables.NAT, xtables.MarkMasq, markFlow, markPacket)
 }
 
 // askedTwice matches the first packet of a flow that has been through KUBE-MARK-MASQ, or through askChain.

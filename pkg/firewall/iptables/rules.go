@@ -24,6 +24,8 @@ const isNew = "-m conntrack --ctstate NEW"
 type ruleWriter struct {
 	family model.Family
 	node   model.NodeRules
+	// lowPorts lets masquerade use them too. The guard, which comes before conntrack, would take a reply to its port for a request.
+	lowPorts bool
 }
 
 // chains leaves out, on standby, the jumps that take new connections from another proxy.
@@ -48,14 +50,8 @@ func (w ruleWriter) filter() []xtables.Chain {
 	if w.family == model.IPv6 {
 		loopback, unreachable = "::1", "icmp6-port-unreachable"
 	}
-	const (
-		onlyNew = "-m conntrack ! --ctstate NEW -j RETURN"
-		// Conntrack confirms a flow once its first packet has been let through.
-		admitted = "-m conntrack --ctstate DNAT,SNAT --ctstatus CONFIRMED -j ACCEPT"
-	)
-	knownFlows := plain(xtables.Filter, xtables.Prefix+"KNOWN-FLOWS", "-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", admitted)
-	knownFlows.From, knownFlows.Place = "FORWARD", xtables.InsteadOfLast
-	return []xtables.Chain{
+	const onlyNew = "-m conntrack ! --ctstate NEW -j RETURN"
+	return append([]xtables.Chain{
 		// A reset is not rate-limited.
 		plain(xtables.Filter, refuseChain, "-p tcp -j REJECT --reject-with tcp-reset", "-j REJECT --reject-with "+unreachable),
 		hooked(xtables.Filter, "INPUT", onlyNew,
@@ -69,8 +65,16 @@ func (w ruleWriter) filter() []xtables.Chain {
 		hooked(xtables.Filter, "OUTPUT", rule("-d", loopback, "-m conntrack --ctstate DNAT --ctreplsrcport", refusalPort, "--ctdir ORIGINAL -j", refuseChain)),
 		// These come last: they override a DROP policy, and never a network policy's verdict.
 		last("INPUT", rule(w.to(serversSet), "-j ACCEPT"), admitted, rule("-p tcp", w.to(openSet), "-j ACCEPT")),
-		last("FORWARD", "-j "+knownFlows.Name, rule(w.askedTwice(), "-j ACCEPT")), knownFlows,
-	}
+	}, w.acceptForwarded()...)
+}
+
+// admitted relies on conntrack, which confirms a flow once its first packet has been let through.
+const admitted = "-m conntrack --ctstate DNAT,SNAT --ctstatus CONFIRMED -j ACCEPT"
+
+func (w ruleWriter) acceptForwarded() []xtables.Chain {
+	knownFlows := plain(xtables.Filter, xtables.Prefix+"KNOWN-FLOWS", "-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", admitted)
+	knownFlows.From, knownFlows.Place = "FORWARD", xtables.InsteadOfLast
+	return []xtables.Chain{last("FORWARD", "-j "+knownFlows.Name, rule(w.askedTwice(), "-j ACCEPT")), knownFlows}
 }
 
 // nat sees the first packet of each flow. It ends in ACCEPT, which keeps

@@ -79,6 +79,9 @@ func (s set) shape(family model.Family) ipset.Shape {
 
 // SetNames lists the sets with our prefix that the kernel has.
 func SetNames(handles kernel.Handles) ([]string, error) {
+	if handles.Sets == nil {
+		return nil, nil
+	}
 	headers, err := handles.Sets.Headers()
 	if err != nil {
 		return nil, fmt.Errorf("listing ipsets: %w", err)
@@ -117,6 +120,14 @@ func (f *Firewall) Prepare() (changes []firewall.Change, doubt bool, err error) 
 			return changes, true, fmt.Errorf("creating ipset %s: %w", name, err)
 		}
 		changes = append(changes, firewall.Change{Kind: model.KindSet, What: "creating ipset " + name, Repair: f.prepared})
+	}
+	if !f.prepared && headers[guardedSet] != nil {
+		// The first rules are written before the treatments are listed.
+		guarded, err := f.kernel.Sets.List(guardedSet.name(f.kernel.Family))
+		if err != nil {
+			return changes, true, fmt.Errorf("reading ipset %s: %w", guardedSet.name(f.kernel.Family), err)
+		}
+		f.countLowGuards(guarded)
 	}
 	f.prepared = true
 	return changes, doubt, nil

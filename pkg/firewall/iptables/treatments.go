@@ -1,7 +1,6 @@
 package iptables
 
 import (
-	"errors"
 	"fmt"
 	"iter"
 	"net/netip"
@@ -9,6 +8,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
 // entryFor returns the set entry that holds a treatment.
@@ -56,7 +56,8 @@ func (f *Firewall) List() (iter.Seq[firewall.Treatment], error) {
 	for s := range setCount {
 		f.sizes[s] = len(entries[s])
 	}
-	f.corrections.recount(all)
+	f.countLowGuards(entries[guardedSet])
+	f.corrections.Recount(all)
 	return all, nil
 }
 
@@ -102,14 +103,20 @@ func (f *Firewall) write(treatments []firewall.Treatment, delta int) []error {
 	return outcomes
 }
 
-var errNotEnforced = errors.New("it stays closed until the rules that enforce source ranges are written")
+func isLow(e ipset.Entry) bool {
+	return e.Port >= model.LowMasqueradePorts.First && e.Port <= model.LowMasqueradePorts.Last
+}
+
+func (f *Firewall) countLowGuards(guarded []ipset.Entry) {
+	f.lowGuards = len(slices.DeleteFunc(slices.Clone(guarded), func(e ipset.Entry) bool { return !isLow(e) }))
+}
 
 func (f *Firewall) writeBatch(s set, batch []firewall.Treatment, delta int) []error {
 	switch {
 	case s == setCount:
 		return slices.Repeat([]error{f.writeDiverts(batch, delta > 0)}, len(batch))
 	case s == entrancesSet && delta > 0 && !f.enforced:
-		return slices.Repeat([]error{fmt.Errorf("%w: %w", firewall.ErrRules, errNotEnforced)}, len(batch))
+		return slices.Repeat([]error{firewall.ErrNotEnforced}, len(batch))
 	}
 	entries, write := make([]ipset.Entry, len(batch)), f.kernel.Sets.Add
 	for i, t := range batch {
@@ -122,7 +129,10 @@ func (f *Firewall) writeBatch(s set, batch []firewall.Treatment, delta int) []er
 	for i, err := range outcomes {
 		if err == nil {
 			f.sizes[s] += delta
-			f.corrections.count(batch[i], int32(delta))
+			f.corrections.Count(batch[i], int32(delta))
+			if s == guardedSet && isLow(entries[i]) {
+				f.lowGuards += delta
+			}
 		} else if ipset.IsMissing(err) {
 			outcomes[i] = fmt.Errorf("%w: %w", firewall.ErrUnprepared, err)
 		}

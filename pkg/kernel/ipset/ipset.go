@@ -110,3 +110,11 @@ func IsMissing(err error) bool { return errors.Is(err, syscall.ENOENT) }
 
 // IsInTheWay reports whether Create failed because a set of that name exists.
 func IsInTheWay(err error) bool { return errors.Is(err, syscall.EEXIST) }
+
+// Available reports whether the kernel has ipsets. Asking loads the module.
+func Available() bool {
+	sets := New()
+	defer sets.direct.Reset()
+	_, err := sets.Headers()
+	return !errors.Is(err, syscall.EINVAL)
+}

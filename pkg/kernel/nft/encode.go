@@ -2,8 +2,6 @@ package nft
 
 import (
 	"encoding/binary"
-	"maps"
-	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -11,60 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Rules bypass google/nftables 0.3 for two faults. It knows only the old keys for a connection's addresses,
-// and the nft program crashes on listing those. It also leaves out the flag that keeps a transport checksum
-// right, unless the write has a checksum of its own, which an IPv6 address and a UDP port have not.
-
-// replaceRules replaces all the rules of a table in one transaction. Its chains and sets must exist.
-func replaceRules(table *nftables.Table, chains map[string][]statement) error {
-	batchMark := func(kind netlink.HeaderType) netlink.Message {
-		return netlink.Message{Header: netlink.Header{Type: kind, Flags: netlink.Request}, Data: []byte{0, 0, 0, unix.NFNL_SUBSYS_NFTABLES}}
-	}
-	batch := []netlink.Message{batchMark(unix.NFNL_MSG_BATCH_BEGIN)}
-	var failure error
-	add := func(command netlink.HeaderType, flags netlink.HeaderFlags, fill func(*netlink.AttributeEncoder)) {
-		attributes := netlink.NewAttributeEncoder()
-		attributes.ByteOrder = binary.BigEndian
-		attributes.String(unix.NFTA_RULE_TABLE, table.Name)
-		fill(attributes)
-		encoded, err := attributes.Encode()
-		if err != nil {
-			failure = err
-		}
-		batch = append(batch, netlink.Message{
-			Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | command, Flags: netlink.Request | flags},
-			Data:   append([]byte{byte(table.Family), unix.NFNETLINK_V0, 0, 0}, encoded...),
-		})
-	}
-	add(unix.NFT_MSG_DELRULE, 0, func(*netlink.AttributeEncoder) {})
-	for _, chain := range slices.Sorted(maps.Keys(chains)) {
-		for _, rule := range chains[chain] {
-			add(unix.NFT_MSG_NEWRULE, netlink.Create|netlink.Append, func(attributes *netlink.AttributeEncoder) {
-				attributes.String(unix.NFTA_RULE_CHAIN, chain)
-				attributes.Nested(unix.NFTA_RULE_EXPRESSIONS, func(list *netlink.AttributeEncoder) error {
-					for _, e := range rule {
-						list.Do(netlink.Nested|unix.NFTA_LIST_ELEM, func() ([]byte, error) { return encodeExpression(table.Family, e) })
-					}
-					return nil
-				})
-			})
-		}
-	}
-	if failure != nil {
-		return failure
-	}
-	// The first answer is then the first error, if there is one.
-	batch[len(batch)-1].Header.Flags |= netlink.Acknowledge
-	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	if _, err = conn.SendMessages(append(batch, batchMark(unix.NFNL_MSG_BATCH_END))); err == nil {
-		_, err = conn.Receive()
-	}
-	return err
-}
+// Some expressions bypass google/nftables 0.3 for its faults. It knows only the old keys for a connection's addresses,
+// and the nft program crashes on listing those. It leaves out the flag that keeps a transport checksum right, unless
+// the write has a checksum of its own, which an IPv6 address and a UDP port have not. And it drops the flags of a masquerade to given ports.
 
 // connectionKeys has those that take a direction, as the kernel names them in IPv4 and in IPv6.
 var connectionKeys = map[expr.CtKey][2]uint32{
@@ -84,6 +31,13 @@ func encodeExpression(family nftables.TableFamily, e expr.Any) ([]byte, error) {
 			data.Uint32(unix.NFTA_PAYLOAD_CSUM_TYPE, uint32(write.CsumType))
 			data.Uint32(unix.NFTA_PAYLOAD_CSUM_OFFSET, write.CsumOffset)
 			data.Uint32(unix.NFTA_PAYLOAD_CSUM_FLAGS, write.CsumFlags)
+		})
+	}
+	if masquerade, ok := e.(*expr.Masq); ok && masquerade.ToPorts {
+		return encodeNamed("masq", func(data *netlink.AttributeEncoder) {
+			data.Uint32(unix.NFTA_MASQ_FLAGS, unix.NF_NAT_RANGE_PROTO_SPECIFIED|unix.NF_NAT_RANGE_PROTO_RANDOM_FULLY)
+			data.Uint32(unix.NFTA_MASQ_REG_PROTO_MIN, masquerade.RegProtoMin)
+			data.Uint32(unix.NFTA_MASQ_REG_PROTO_MAX, masquerade.RegProtoMax)
 		})
 	}
 	ct, isTracked := e.(*expr.Ct)

@@ -2,7 +2,10 @@ package nft
 
 import (
 	"encoding/binary"
+	"net"
+	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -11,7 +14,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// This file has the words that rules.go is written in.
+// This file has the words for what a rule reads and matches.
 
 // statement is a part of a rule: a match, or an action.
 type statement []expr.Any
@@ -23,6 +26,8 @@ const register = unix.NFT_REG32_00
 type field struct {
 	kind nftables.SetDatatype
 	load func(into uint32) expr.Any
+	// adjust, unless nil, follows load in a key.
+	adjust func(at uint32) expr.Any
 	// store is nil unless the field can be written.
 	store *expr.Payload
 }
@@ -38,18 +43,31 @@ type fields struct {
 type end struct{ addr, port field }
 
 var (
-	protocol = field{kind: nftables.TypeInetProto, load: func(into uint32) expr.Any { return &expr.Meta{Key: expr.MetaKeyL4PROTO, Register: into} }}
+	protocol = meta(nftables.TypeInetProto, expr.MetaKeyL4PROTO)
 	// These two read any protocol's ports. To write one, see portOf.
 	sourcePort      = header(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 0)
 	destinationPort = header(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 2)
 	tcpFlags        = header(nftables.TypeTCPFlag, expr.PayloadBaseTransportHeader, 13)
-	inputInterface  = field{kind: nftables.TypeIFIndex, load: func(into uint32) expr.Any { return &expr.Meta{Key: expr.MetaKeyIIF, Register: into} }}
+	inputInterface  = meta(nftables.TypeIFIndex, expr.MetaKeyIIF)
+	outputInterface = meta(nftables.TypeIFIndex, expr.MetaKeyOIF)
+	packetMark      = meta(nftables.TypeMark, expr.MetaKeyMARK)
 
 	state     = tracked(nftables.TypeCTState, expr.CtKeySTATE, original)
 	status    = tracked(nftables.TypeCTStatus, expr.CtKeySTATUS, original)
 	direction = tracked(nftables.TypeCTDir, expr.CtKeyDIRECTION, original)
 	labels    = tracked(nftables.TypeCTLabel, expr.CtKeyLABELS, original)
+	flowMark  = tracked(nftables.TypeMark, expr.CtKeyMARK, original)
 )
+
+var (
+	everyOtherPacket           = meta(nftables.TypeInteger, expr.MetaKeyPRANDOM).hasAny(word(1)...)
+	notAddressedToItsInterface = statement{
+		&expr.Fib{Register: register, FlagDADDR: true, FlagIIF: true, ResultADDRTYPE: true},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: word(unix.RTN_LOCAL)},
+	}
+)
+
+const loopbackIndex = 1
 
 // From linux/netfilter/nf_conntrack_common.h, and TCP's header.
 const (
@@ -110,6 +128,10 @@ func portOf(p model.Protocol, port field) field {
 	return port
 }
 
+func meta(kind nftables.SetDatatype, key expr.MetaKey) field {
+	return field{kind: kind, load: func(into uint32) expr.Any { return &expr.Meta{Key: key, Register: into} }}
+}
+
 func tracked(kind nftables.SetDatatype, key expr.CtKey, way uint32) field {
 	return field{kind: kind, load: func(into uint32) expr.Any { return &expr.Ct{Key: key, Register: into, Direction: way} }}
 }
@@ -132,11 +154,52 @@ func (f field) hasNone(bits ...byte) statement {
 	return f.masked(expr.CmpOpEq, bits, make([]byte, len(bits)))
 }
 
+func (f field) has(bits, value []byte) statement { return f.masked(expr.CmpOpEq, bits, value) }
+
 func (f field) masked(compared expr.CmpOp, bits, value []byte) statement {
-	return statement{
-		f.load(register), &expr.Bitwise{SourceRegister: register, DestRegister: register, Len: uint32(len(bits)), Mask: bits, Xor: make([]byte, len(bits))},
-		&expr.Cmp{Op: compared, Register: register, Data: value},
+	return statement{f.load(register), bitwise(register, bits, make([]byte, len(bits))), &expr.Cmp{Op: compared, Register: register, Data: value}}
+}
+
+func bitwise(at uint32, keep, flip []byte) expr.Any {
+	return &expr.Bitwise{SourceRegister: at, DestRegister: at, Len: uint32(len(keep)), Mask: keep, Xor: flip}
+}
+
+func equalIf(is bool) expr.CmpOp {
+	if is {
+		return expr.CmpOpEq
 	}
+	return expr.CmpOpNeq
+}
+
+func maskOf(length, size int) []byte { return net.CIDRMask(length, 8*size) }
+
+func (f field) within(prefix netip.Prefix, is bool) statement {
+	return f.masked(equalIf(is), maskOf(prefix.Bits(), int(f.kind.Bytes)), prefix.Masked().Addr().AsSlice())
+}
+
+// rangeAround returns the first and last address of the range of a given prefix length that holds an address.
+func (f field) rangeAround(length int) (first, last field) {
+	if length == 8*int(f.kind.Bytes) {
+		return f, f
+	}
+	fixed, free := maskOf(length, int(f.kind.Bytes)), make([]byte, f.kind.Bytes)
+	for i := range fixed {
+		free[i] = ^fixed[i]
+	}
+	first, last = f, f
+	first.adjust = func(at uint32) expr.Any { return bitwise(at, fixed, make([]byte, len(fixed))) }
+	last.adjust = func(at uint32) expr.Any { return bitwise(at, fixed, free) }
+	return first, last
+}
+
+// enteredBy takes an interface's name, or with a final "+" the start of it.
+func enteredBy(pattern string, is bool) statement {
+	start, isPrefix := strings.CutSuffix(pattern, "+")
+	name := []byte(start)
+	if !isPrefix {
+		name = append(name, make([]byte, unix.IFNAMSIZ-len(name))...)
+	}
+	return statement{&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: register}, &expr.Cmp{Op: equalIf(is), Register: register, Data: name}}
 }
 
 func (f field) becomes(value statement) statement { return append(slices.Clip(value), f.store) }
@@ -162,7 +225,10 @@ func (k key) kind() nftables.SetDatatype {
 func (k key) then(use expr.Any) (s statement) {
 	into := uint32(register)
 	for _, f := range k {
-		s, into = append(s, f.load(into)), into+(f.kind.Bytes+3)/4
+		if s = append(s, f.load(into)); f.adjust != nil {
+			s = append(s, f.adjust(into))
+		}
+		into += (f.kind.Bytes + 3) / 4
 	}
 	return append(s, use)
 }
@@ -190,35 +256,3 @@ func (k key) countedIn(s Set, moreThan uint32) statement {
 	count := &expr.Connlimit{Count: moreThan, Flags: expr.NFT_CONNLIMIT_F_INV}
 	return k.then(&expr.Dynset{SrcRegKey: register, SetName: string(s), Operation: unix.NFT_DYNSET_OP_ADD, Exprs: []expr.Any{count}})
 }
-
-// label returns conntrack labels, given as the last of their sixteen bytes.
-func label(bits byte) []byte { return append(make([]byte, 15), bits) }
-
-func addLabel(bits byte) statement {
-	return append(constant(label(bits)...), &expr.Ct{Key: expr.CtKeyLABELS, Register: register, SourceRegister: true})
-}
-
-// translateSource gives the whole connection another source, which is an address followed by a port.
-func (f fields) translateSource(to statement) statement {
-	family, port := uint32(unix.NFPROTO_IPV4), register+f.source.kind.Bytes/4
-	if f.source.kind == nftables.TypeIP6Addr {
-		family = unix.NFPROTO_IPV6
-	}
-	return append(to, &expr.NAT{Type: expr.NATTypeSourceNAT, Family: family, RegAddrMin: register, RegProtoMin: port})
-}
-
-func sendCopyTo(addr field) statement { return append(addr.value(), &expr.Dup{RegAddr: register}) }
-
-func goTo(chain string) statement {
-	return statement{&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}}
-}
-
-func jump(chain string) statement {
-	return statement{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}}
-}
-
-var (
-	// done ends our part at this hook. It overrides no other table.
-	done = statement{&expr.Verdict{Kind: expr.VerdictAccept}}
-	drop = statement{&expr.Verdict{Kind: expr.VerdictDrop}}
-)

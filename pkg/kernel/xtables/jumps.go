@@ -24,8 +24,7 @@ func placeJump(edit *edit, chain Chain, present *listing) (missing bool) {
 		}
 		return at < 0
 	}
-	end := slices.IndexFunc(rules, isCatchAll)
-	dropsTheRest := end >= 0 || slices.Contains(present.dropping, ChainID{chain.Table, chain.From})
+	end, dropsTheRest := slices.IndexFunc(rules, isCatchAll), present.dropsTheRest(ChainID{chain.Table, chain.From})
 	if end < 0 {
 		end = len(rules)
 	}
@@ -59,6 +58,10 @@ func placeJump(edit *edit, chain Chain, present *listing) (missing bool) {
 		edit.command("-I", chain.From, strconv.Itoa(end+1), jump)
 	}
 	return at < 0
+}
+
+func (l *listing) dropsTheRest(builtIn ChainID) bool {
+	return slices.Contains(l.dropping, builtIn) || slices.ContainsFunc(l.rules[builtIn], isCatchAll)
 }
 
 // calicoAppends recognises Felix with chainInsertMode Append, which moves its jump behind any of

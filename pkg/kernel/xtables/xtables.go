@@ -28,6 +28,8 @@ type Rules interface {
 	Read(match func(ChainID) bool) (map[ChainID][]string, error)
 	// Changed reports whether anyone's rules are known to have changed since Ensure. It starts no process.
 	Changed() bool
+	// Dropping says which of INPUT and FORWARD, in the table filter, drop what reaches their end.
+	Dropping() (map[string]bool, error)
 	// AcceptsLast reports whether Ensure has left a jump in the place Last.
 	AcceptsLast() bool
 	// Backend returns the name of the program in use.
@@ -160,6 +162,20 @@ func (k *Kernel) Changed() bool {
 	return k.generation != unknownGeneration && k.generation != k.backend.generation()
 }
 
+// Dropping implements Rules.
+func (k *Kernel) Dropping() (map[string]bool, error) {
+	if err := k.refresh(); err != nil {
+		return nil, err
+	}
+	dropping := map[string]bool{}
+	for _, name := range []string{"INPUT", "FORWARD"} {
+		if k.seen.dropsTheRest(ChainID{Filter, name}) {
+			dropping[name] = true
+		}
+	}
+	return dropping, nil
+}
+
 // AcceptsLast implements Rules.
 func (k *Kernel) AcceptsLast() bool {
 	return slices.ContainsFunc(k.written, func(chain Chain) bool { return chain.Place == Last && k.spelling.jumpsTo(chain) })
@@ -188,7 +204,9 @@ func (k *Kernel) ensure(chains []Chain) (Outcome, error) {
 	if err := k.refresh(); err != nil {
 		return Outcome{}, err
 	}
-	if at := slices.IndexFunc(tables(), func(t Table) bool { return slices.Contains(k.seen.unreadable, t) }); at >= 0 {
+	if at := slices.IndexFunc(tables(), func(t Table) bool {
+		return slices.Contains(k.seen.unreadable, t) && slices.ContainsFunc(chains, func(c Chain) bool { return c.Table == t })
+	}); at >= 0 {
 		// It looks empty, and every attempt would add our jumps again.
 		return Outcome{}, fmt.Errorf("%s cannot read table %s, which has rules that nft wrote: move them to a table of their own", k.backend.program, tables()[at])
 	}

@@ -1,8 +1,11 @@
 package display
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -27,6 +30,7 @@ func (p *Printer) Status(s inspect.Status, now time.Time) error {
 			row{{text: "Ready:"}, yesOrNo(s.Ready, whyUnready(s))},
 			row{{text: "Current:"}, yesOrNo(s.Current, whyNotCurrent(s))},
 			row{{text: "API server:"}, api},
+			plain("Firewall:", firewallsOf(s.Families)),
 			plain("Services:", strconv.Itoa(s.Services)),
 			plain("Pending:", fmt.Sprintf("%d changes to Services, %d to endpoints", s.Pending.Services, s.Pending.Endpoints)),
 		)
@@ -36,12 +40,25 @@ func (p *Printer) Status(s inspect.Status, now time.Time) error {
 			if !f.LastSync.IsZero() {
 				synced = duration.HumanDuration(now.Sub(f.LastSync)) + " ago"
 			}
-			families = append(families, append(plain(f.Family, f.Iptables, synced, strconv.Itoa(f.VirtualServers), strconv.Itoa(f.Draining)), problemCell(f.Error)))
+			families = append(families, append(plain(f.Family, cmp.Or(f.Iptables, "none"), synced, strconv.Itoa(f.VirtualServers), strconv.Itoa(f.Draining)), problemCell(f.Error)))
 		}
 		page.line("")
 		page.table("", heading("FAMILY IPTABLES LAST-SYNC VIRTUAL-SERVERS DRAINING ERROR"), families)
 		page.problems(s.Problems)
 	})
+}
+
+// firewallsOf names the families only if they differ.
+func firewallsOf(families []inspect.Family) string {
+	var plain, named []string
+	for _, f := range families {
+		text := fmt.Sprintf("%s, since %s", f.Firewall, f.FirewallReason)
+		plain, named = append(plain, text), append(named, f.Family+": "+text)
+	}
+	if len(slices.Compact(plain)) == 1 {
+		return plain[0]
+	}
+	return strings.Join(named, "; ")
 }
 
 const nodeIsMissing = "the Node is missing"

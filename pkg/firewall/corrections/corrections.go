@@ -1,4 +1,5 @@
-package iptables
+// Package corrections fills the nftables table that corrects IPVS. Its elements follow from the treatments of either firewall.
+package corrections
 
 import (
 	"errors"
@@ -16,22 +17,25 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// corrections is our nftables table. Its elements follow from the treatments.
-type corrections struct {
+// Table serves one goroutine at a time.
+type Table struct {
 	// table is nil on a kernel without nf_tables.
 	table    nft.Table
 	elements ledger.Ledger[nft.Element]
 	// lacking has the elements that are wanted, and may be absent.
 	lacking map[nft.Element]struct{}
-	// known says that the table has been read since the last failure, and recheck asks whether that still holds.
-	known, recheck bool
+	// known says that the table has been read since the last failure.
+	known bool
 	// written says that it has once been as wanted.
 	written bool
 }
 
+// New takes nil on a kernel without nf_tables.
+func New(table nft.Table) *Table { return &Table{table: table} }
+
 // elementsFor returns what the table must hold for a treatment.
 func elementsFor(t firewall.Treatment) []nft.Element {
-	if t.Kind != firewall.Owned && t.Kind != firewall.Diverted {
+	if t.Kind != firewall.Owned && t.Views == (model.Views{}) {
 		return nil
 	}
 	elements := []nft.Element{{Set: nft.Frontends, Key: t.Frontend}}
@@ -53,7 +57,8 @@ func elementsFor(t firewall.Treatment) []nft.Element {
 	return elements
 }
 
-func (c *corrections) count(t firewall.Treatment, delta int32) {
+// Count notes that a treatment has come, or gone.
+func (c *Table) Count(t firewall.Treatment, delta int32) {
 	if c.table == nil {
 		return
 	}
@@ -63,15 +68,16 @@ func (c *corrections) count(t firewall.Treatment, delta int32) {
 	}
 }
 
-func (c *corrections) recount(all iter.Seq[firewall.Treatment]) {
+// Recount replaces all that was counted.
+func (c *Table) Recount(all iter.Seq[firewall.Treatment]) {
 	c.elements.ForgetUsers()
 	c.lacking = nil
 	for t := range all {
-		c.count(t, +1)
+		c.Count(t, +1)
 	}
 }
 
-func (c *corrections) noteIfLacking(e nft.Element) {
+func (c *Table) noteIfLacking(e nft.Element) {
 	if !c.elements.Used(e) || c.elements.Presence(e) == ledger.Present {
 		delete(c.lacking, e)
 		return
@@ -82,21 +88,21 @@ func (c *corrections) noteIfLacking(e nft.Element) {
 	c.lacking[e] = struct{}{}
 }
 
-// lost reports whether the whole table has gone, as it does with "nft flush ruleset".
-func (c *corrections) lost() bool { return c.table != nil && c.known && c.table.Lost() }
+// Disturbed reports whether another program has changed the table, as "nft flush ruleset" does.
+func (c *Table) Disturbed() bool { return c.table != nil && c.known && c.table.Disturbed() }
 
-// write brings the table up to date.
-func (c *corrections) write(mayDelete bool) (changes []firewall.Change, err error) {
+// Write brings the table up to date.
+func (c *Table) Write(mayDelete bool) (changes []firewall.Change, err error) {
 	if c.table == nil {
 		return nil, nil
 	}
 	believedLacking := len(c.lacking)
-	if !c.known || c.recheck && c.table.Disturbed() {
+	if !c.known || c.table.Disturbed() {
 		changes, err = c.read()
 	}
 	if errors.Is(err, nft.ErrUnsupported) {
 		klog.InfoS("Services are served without our corrections to IPVS", "cause", err, "consequences", nft.Losses())
-		*c = corrections{}
+		*c = Table{}
 		return nil, nil
 	}
 	if err != nil {
@@ -121,12 +127,12 @@ func (c *corrections) write(mayDelete bool) (changes []firewall.Change, err erro
 	for _, e := range added {
 		c.elements.Mark(e, ledger.Present)
 	}
-	c.lacking, c.written, c.recheck = nil, true, false
+	c.lacking, c.written = nil, true
 	return changes, nil
 }
 
 // read writes the rules anew unless they are intact, and then lists the elements.
-func (c *corrections) read() (changes []firewall.Change, err error) {
+func (c *Table) read() (changes []firewall.Change, err error) {
 	c.known = false
 	intact, err := c.table.Intact()
 	if err != nil {
@@ -141,7 +147,7 @@ func (c *corrections) read() (changes []firewall.Change, err error) {
 	return changes, c.list()
 }
 
-func (c *corrections) list() error {
+func (c *Table) list() error {
 	found, err := c.table.List()
 	if err != nil {
 		return err
@@ -157,8 +163,8 @@ func (c *corrections) list() error {
 	return nil
 }
 
-// drift returns what write would change.
-func (c *corrections) drift() (differences []model.Difference, err error) {
+// Drift returns what Write would change.
+func (c *Table) Drift() (differences []model.Difference, err error) {
 	if c.table == nil {
 		return nil, nil
 	}

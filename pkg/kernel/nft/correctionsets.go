@@ -1,20 +1,12 @@
 package nft
 
 import (
-	"encoding/binary"
-	"fmt"
-	"net/netip"
 	"time"
 
 	"github.com/google/nftables"
-
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// Set names a set or a map of our table.
-type Set string
-
-// The sets that we fill.
+// The sets of the corrections that we fill.
 const (
 	// Frontends has all that Services have.
 	Frontends Set = "frontends"
@@ -46,27 +38,6 @@ var passedByHops = [...]Set{"passed-hops-0", "passed-hops-2", "passed-hops-4", "
 
 const hopClassBits = 0b110
 
-func filledByUs() []Set {
-	return []Set{Frontends, ExternalAddresses, Views, OutsideViews, Entrances, ViewAddresses, OutsidePorts, InsidePorts}
-}
-
-// Element is an entry of a set that we fill. Fields that the set lacks are zero.
-type Element struct {
-	Key model.Frontend
-	Set Set
-	// Addr and Port are what a map gives for the key.
-	Addr netip.Addr
-	Port uint16
-}
-
-// String names the element for a log.
-func (e Element) String() string {
-	if e.Set == ExternalAddresses {
-		return fmt.Sprintf("%v in nftables set %s", e.Key.Addr, e.Set)
-	}
-	return fmt.Sprintf("%v in nftables set %s", e.Key, e.Set)
-}
-
 const (
 	// maxNoted bounds a set that packets fill. Once it is full, further packets pass unnoted.
 	maxNoted = 1 << 20
@@ -76,7 +47,7 @@ const (
 	counterTime = 7 * 24 * time.Hour
 )
 
-func declareSets(table *nftables.Table, f fields) map[Set]*nftables.Set {
+func correctionSets(f fields) map[Set]*nftables.Set {
 	noted := func(k key, lasting time.Duration) *nftables.Set {
 		return &nftables.Set{KeyType: k.kind(), Dynamic: true, Size: maxNoted, HasTimeout: lasting > 0, Timeout: lasting}
 	}
@@ -99,52 +70,5 @@ func declareSets(table *nftables.Table, f fields) map[Set]*nftables.Set {
 	for _, name := range passedByHops {
 		sets[name] = noted(f.flow(), 2*loopTime)
 	}
-	id := uint32(0)
-	for name, set := range sets {
-		// The library would number them from a variable that it does not guard.
-		id++
-		set.Table, set.Name, set.ID = table, string(name), id
-	}
 	return sets
-}
-
-func (e Element) encode() nftables.SetElement {
-	encoded := nftables.SetElement{Key: e.Key.Addr.AsSlice(), Val: e.Addr.AsSlice()}
-	if e.Set != ExternalAddresses {
-		// Each part of a key fills whole registers.
-		encoded.Key = append(encoded.Key, byte(e.Key.Protocol), 0, 0, 0, byte(e.Key.Port>>8), byte(e.Key.Port), 0, 0)
-	}
-	switch e.Set {
-	case OutsidePorts, InsidePorts:
-		encoded.Val = binary.BigEndian.AppendUint16(nil, e.Port)
-	case Entrances:
-		encoded.Val = append(binary.BigEndian.AppendUint16(encoded.Val, e.Port), 0, 0)
-	}
-	return encoded
-}
-
-func decode(set Set, encoded nftables.SetElement) Element {
-	e := Element{Set: set}
-	if set == ExternalAddresses {
-		e.Key.Addr, _ = netip.AddrFromSlice(encoded.Key)
-		return e
-	}
-	e.Key = decodeFrontend(encoded.Key)
-	switch set {
-	case OutsidePorts, InsidePorts:
-		e.Port = binary.BigEndian.Uint16(encoded.Val)
-	case Entrances:
-		at := len(encoded.Val) - 4
-		e.Addr, _ = netip.AddrFromSlice(encoded.Val[:at])
-		e.Port = binary.BigEndian.Uint16(encoded.Val[at:])
-	default:
-		e.Addr, _ = netip.AddrFromSlice(encoded.Val)
-	}
-	return e
-}
-
-func decodeFrontend(k []byte) model.Frontend {
-	at := len(k) - 8
-	addr, _ := netip.AddrFromSlice(k[:at])
-	return model.Frontend{Addr: addr, Protocol: model.Protocol(k[at]), Port: binary.BigEndian.Uint16(k[at+4:])}
 }

@@ -17,7 +17,7 @@ type Feature struct {
 
 	// modules are those that it needs. FAMILY stands for ipv4 or ipv6.
 	modules []string
-	write   func(*ruleset)
+	write   func(corrections)
 }
 
 // Modules returns the kernel modules that the feature needs in one family.
@@ -31,13 +31,13 @@ func (f Feature) Modules(family model.Family) (names []string) {
 // Features returns them all. The order is that of their rules.
 func Features() []Feature {
 	return []Feature{
-		{"one source port, used twice towards one pod, freezes a TCP or UDP connection", []string{"nft_ct"}, (*ruleset).mendReplies},
-		{"one source port, used twice towards one pod, freezes an SCTP association", nil, (*ruleset).mendSCTP},
-		{"one source port, used by the node towards a pod and towards its Service, freezes a connection", nil, (*ruleset).avoidWrongSocket},
-		{"of two connections between one source port and one pod, the end of one can end the other", []string{"nft_connlimit"}, (*ruleset).hideClashingCloses},
-		{"connections to external addresses are miscounted when they are reset or silent, and metrics miss their clients' packets", []string{"nft_dup_FAMILY"}, (*ruleset).informIPVS},
-		{"a pod that speaks first, on a flow to an external address that conntrack has forgotten, is not heard", []string{"nft_nat", "nft_chain_nat"}, (*ruleset).hideViews},
-		{"a packet to an unserved port of an external address circles until it expires", nil, (*ruleset).endLoops},
+		{"one source port, used twice towards one pod, freezes a TCP or UDP connection", []string{"nft_ct"}, corrections.mendReplies},
+		{"one source port, used twice towards one pod, freezes an SCTP association", nil, corrections.mendSCTP},
+		{"one source port, used by the node towards a pod and towards its Service, freezes a connection", nil, corrections.avoidWrongSocket},
+		{"of two connections between one source port and one pod, the end of one can end the other", []string{"nft_connlimit"}, corrections.hideClashingCloses},
+		{"connections to external addresses are miscounted when they are reset or silent, and metrics miss their clients' packets", []string{"nft_dup_FAMILY"}, corrections.informIPVS},
+		{"a pod that speaks first, on a flow to an external address that conntrack has forgotten, is not heard", []string{"nft_nat", "nft_chain_nat"}, corrections.hideViews},
+		{"a packet to an unserved port of an external address circles until it expires", nil, corrections.endLoops},
 	}
 }
 
@@ -65,13 +65,7 @@ const (
 	mendSource  = "mend-source"
 )
 
-type hook struct {
-	kind     nftables.ChainType
-	at       *nftables.ChainHook
-	priority nftables.ChainPriority
-}
-
-var hooks = map[string]hook{
+var correctionHooks = map[string]hook{
 	arriving:    {nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -90},
 	routedHere:  {nftables.ChainTypeFilter, nftables.ChainHookInput, -190},
 	delivering:  {nftables.ChainTypeFilter, nftables.ChainHookInput, 150},
@@ -82,51 +76,11 @@ var hooks = map[string]hook{
 	leaving:     {nftables.ChainTypeFilter, nftables.ChainHookPostrouting, 150},
 }
 
-// The conntrack labels 124 to 127.
-const (
-	// fromThisNode is for the node's own flows that are not diverted.
-	fromThisNode byte = 1 << (4 + iota)
-	// These two say to which view a flow was diverted.
-	toOutsideView
-	toInsideView
-	// handshakeShown says that IPVS has seen the end of a diverted flow's handshake.
-	handshakeShown
-)
-
-// Every rule must survive "nft list ruleset" and the loading of that listing, since hosts save their
-// firewall so. A key that has a connection's port therefore follows a match on the protocol.
-
-// ruleset is the rules of one family, chain by chain.
-type ruleset struct {
-	fields
-	chains        map[string][]statement
+// corrections writes the rules of the features.
+type corrections struct {
+	*ruleset
 	countReceived bool
 }
-
-func newRuleset(family model.Family, countReceived bool, features []Feature) *ruleset {
-	r := &ruleset{fields: fieldsOf(family), chains: map[string][]statement{}, countReceived: countReceived}
-	for _, feature := range features {
-		feature.write(r)
-	}
-	return r
-}
-
-func (r *ruleset) add(chain string, parts ...statement) {
-	r.chains[chain] = append(r.chains[chain], slices.Concat(parts...))
-}
-
-// The keys that rules look up.
-
-func (f fields) from() key       { return key{f.source, protocol, sourcePort} }
-func (f fields) to() key         { return key{f.destination, protocol, destinationPort} }
-func (f fields) frontend() key   { return key{f.dialled.addr, protocol, f.dialled.port} }
-func (f fields) realServer() key { return key{f.server.addr, protocol, f.server.port} }
-func (f fields) endpoint() key   { return append(f.frontend(), f.server.addr, f.server.port) }
-
-// pair is all that IPVS knows a reply by.
-func (f fields) pair() key { return key{f.client.addr, f.client.port, f.server.addr, f.server.port} }
-
-func (f fields) flow() key { return key{f.source, sourcePort, f.destination, destinationPort} }
 
 var (
 	isReply    = direction.is(reply)
@@ -142,7 +96,7 @@ var (
 // mendReplies undoes IPVS's mistake: of two connections between one client port and one
 // pod, it takes every reply for the newer one's. A diverted flow needs no mending, since conntrack
 // writes its source after IPVS anyway.
-func (r *ruleset) mendReplies() {
+func (r corrections) mendReplies() {
 	r.add(leaving, isReply, goTo(mendedReply))
 	r.add(delivering, isReply, goTo(mendedReply))
 	r.add(mendedReply, status.hasNone(word(dnat)...), r.from().in(Frontends), goTo(mendSource))
@@ -150,16 +104,16 @@ func (r *ruleset) mendReplies() {
 	r.restoreSource(model.UDP)
 }
 
-func (r *ruleset) mendSCTP() { r.restoreSource(model.SCTP) }
+func (r corrections) mendSCTP() { r.restoreSource(model.SCTP) }
 
-func (r *ruleset) restoreSource(p model.Protocol) {
+func (r corrections) restoreSource(p model.Protocol) {
 	r.add(mendSource, over(p), r.source.becomes(r.dialled.addr.value()), portOf(p, sourcePort).becomes(r.dialled.port.value()), done)
 }
 
 // avoidWrongSocket is for the node's own connections. The kernel picks a packet's socket as it routes it, before
 // IPVS has given a reply the frontend as its source. It would pick one that is connected straight to the pod
 // from the same port. So such a reply is routed with destination port 0, and finds its socket afterwards.
-func (r *ruleset) avoidWrongSocket() {
+func (r corrections) avoidWrongSocket() {
 	const hide, restore = "hide-from-sockets", "restore-port"
 	isOwnReply := slices.Concat(labels.hasAny(label(fromThisNode)...), isReply)
 	r.add(dialling, isFirst, status.hasNone(word(dnat)...), r.to().in(Frontends), addLabel(fromThisNode))
@@ -173,7 +127,7 @@ func (r *ruleset) avoidWrongSocket() {
 
 // hideClashingCloses keeps a pod's FIN or reset from closing another connection's entry in IPVS,
 // which would then expire and take that connection along. It passes IPVS with source port 0.
-func (r *ruleset) hideClashingCloses() {
+func (r corrections) hideClashingCloses() {
 	const opening, closing, hide = "opening", "server-closing", "hide-from-ipvs"
 	for _, chain := range []string{leaving, delivering} {
 		r.add(chain, isFirst, over(model.TCP), r.frontend().in(Frontends), jump(opening))
@@ -194,7 +148,7 @@ func (r *ruleset) hideClashingCloses() {
 
 // informIPVS keeps IPVS's count of diverted connections right. After the first, conntrack sends
 // a client's packets straight to the pod. Those that open or close are sent by way of IPVS again.
-func (r *ruleset) informIPVS() {
+func (r corrections) informIPVS() {
 	const diverted, first, inform, missed = "diverted", "diverted-first", "inform-ipvs", "forgotten-by-ipvs"
 	r.add(arriving, isDiverted, goTo(diverted))
 	r.add(dialling, isDiverted, goTo(diverted))
@@ -227,15 +181,15 @@ func (r *ruleset) informIPVS() {
 
 // hideViews is for a flow that IPVS remembers longer than conntrack. If the pod then speaks first,
 // IPVS gives its packet the view as its source, which the client has never heard of.
-func (r *ruleset) hideViews() {
+func (r corrections) hideViews() {
 	for _, p := range model.Protocols() {
 		r.add(translating, over(p), r.translateSource(r.from().mappedBy(Entrances)))
 	}
 }
 
 // countForMetrics counts the clients' packets, most of which IPVS does not see.
-func (r *ruleset) countForMetrics() {
-	const count, loopbackIndex = "count", 1
+func (r corrections) countForMetrics() {
+	const count = "count"
 	outside := slices.Concat(isDiverted, labels.hasAny(label(toOutsideView)...), jump(count))
 	r.add(leaving, outside)
 	r.add(delivering, inputInterface.isNot(word(loopbackIndex)...), outside)
@@ -246,7 +200,7 @@ func (r *ruleset) countForMetrics() {
 
 // endLoops drops a packet that we sent on towards an external address, and that the router has sent
 // back. It has made more hops than the first time, which a client's own repetition has not.
-func (r *ruleset) endLoops() {
+func (r corrections) endLoops() {
 	const passing = "passing"
 	// An endpoint may live on an external address. The hop counts of a flow that is diverted to it differ, and so do those of our copies.
 	unanswered := state.hasNone(word(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED | expr.CtStateBitUNTRACKED)...)

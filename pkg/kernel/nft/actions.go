@@ -1,0 +1,93 @@
+package nft
+
+import (
+	"encoding/binary"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// This file has the words for what a rule does.
+
+// label returns conntrack labels, given as the last of their sixteen bytes.
+func label(bits byte) []byte { return append(make([]byte, 15), bits) }
+
+// The conntrack labels 122 to 127.
+const (
+	accepted byte = 1 << (AcceptedLabel%8 + iota)
+	toMasquerade
+	// fromThisNode is for the node's own flows that are not diverted.
+	fromThisNode
+	// These two say to which view a flow was diverted.
+	toOutsideView
+	toInsideView
+	// handshakeShown says that IPVS has seen the end of a diverted flow's handshake.
+	handshakeShown
+)
+
+func addLabel(bits byte) statement {
+	return append(constant(label(bits)...), &expr.Ct{Key: expr.CtKeyLABELS, Register: register, SourceRegister: true})
+}
+
+func clearPacketMark(bits uint32) statement {
+	return statement{packetMark.load(register), bitwise(register, word(^bits), word(0)), &expr.Meta{Key: expr.MetaKeyMARK, Register: register, SourceRegister: true}}
+}
+
+// translateSource gives the whole connection another source, which is an address followed by a port.
+func (f fields) translateSource(to statement) statement {
+	return append(to, f.translation(expr.NATTypeSourceNAT, register+f.source.kind.Bytes/4))
+}
+
+func (f fields) translateDestination(to statement) statement {
+	return append(to, f.translation(expr.NATTypeDestNAT, register+f.source.kind.Bytes/4))
+}
+
+// keepDestination translates it to itself. Conntrack does not count that as DNAT, but no later chain gets to translate it.
+func (f fields) keepDestination() statement {
+	return append(f.destination.value(), f.translation(expr.NATTypeDestNAT, 0))
+}
+
+func (f fields) translation(kind expr.NATType, portRegister uint32) expr.Any {
+	family := uint32(unix.NFPROTO_IPV4)
+	if f.source.kind == nftables.TypeIP6Addr {
+		family = unix.NFPROTO_IPV6
+	}
+	return &expr.NAT{Type: kind, Family: family, RegAddrMin: register, RegProtoMin: portRegister}
+}
+
+func masqueradeTo(ports model.PortRange) statement {
+	return statement{
+		&expr.Immediate{Register: register, Data: binary.BigEndian.AppendUint16(nil, ports.First)},
+		&expr.Immediate{Register: register + 1, Data: binary.BigEndian.AppendUint16(nil, ports.Last)},
+		&expr.Masq{FullyRandom: true, ToPorts: true, RegProtoMin: register, RegProtoMax: register + 1},
+	}
+}
+
+func (f fields) rejectAsUnreachable() statement {
+	const portUnreachable4, portUnreachable6 = 3, 4
+	if f.source.kind == nftables.TypeIP6Addr {
+		return statement{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: portUnreachable6}}
+	}
+	return statement{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: portUnreachable4}}
+}
+
+func sendCopyTo(addr field) statement { return append(addr.value(), &expr.Dup{RegAddr: register}) }
+
+func goTo(chain string) statement {
+	return statement{&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}}
+}
+
+func jump(chain string) statement {
+	return statement{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}}
+}
+
+var (
+	// done ends our part at this hook. It overrides no other table.
+	done                = statement{&expr.Verdict{Kind: expr.VerdictAccept}}
+	drop                = statement{&expr.Verdict{Kind: expr.VerdictDrop}}
+	rejectWithReset     = statement{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}
+	masqueradeToAnyPort = statement{&expr.Masq{FullyRandom: true}}
+)

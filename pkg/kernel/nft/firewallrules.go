@@ -1,0 +1,171 @@
+package nft
+
+import (
+	"github.com/google/nftables"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
+)
+
+// The firewall's chains that the kernel calls. Those of type nat see only a flow's first
+// packet. They come before the nat table of iptables, which a translation of ours then skips.
+const (
+	firstArriving = "prerouting-nat"
+	firstLeaving  = "output-nat"
+	firstSent     = "postrouting-nat"
+	guardArriving = "prerouting-guard"
+	guardLeaving  = "output-guard"
+	accepting     = "input-label"
+)
+
+var firewallHooks = map[string]hook{
+	firstArriving: {nftables.ChainTypeNAT, nftables.ChainHookPrerouting, -150},
+	firstLeaving:  {nftables.ChainTypeNAT, nftables.ChainHookOutput, -150},
+	firstSent:     {nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 95},
+	guardArriving: {nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -190},
+	guardLeaving:  {nftables.ChainTypeFilter, nftables.ChainHookOutput, -190},
+	accepting:     {nftables.ChainTypeFilter, nftables.ChainHookInput, -10},
+}
+
+const refusing = "refuse"
+
+// firewall writes the rules that give the sets their effect. plan.Route predicts what they do.
+type firewall struct {
+	*ruleset
+	Policy
+}
+
+func firewallRules(family model.Family, policy Policy) *ruleset {
+	r := firewall{newRuleset(family, firewallHooks), policy}
+	r.masquerade()
+	if !policy.Standby {
+		r.takeFlows()
+	}
+	if policy.Guards {
+		r.guard()
+	}
+	if policy.LabelsAccepted {
+		r.add(accepting, r.to().in(Servers), addLabel(accepted), done)
+		r.add(accepting, r.to().in(Open), addLabel(accepted))
+	}
+	return r.ruleset
+}
+
+// guard judges every packet, before any DNAT, so that neither an untracked one nor an open connection gets past.
+func (r firewall) guard() {
+	const judge = "source-ranges"
+	for _, chain := range []string{guardArriving, guardLeaving} {
+		r.add(chain, r.to().in(Guarded), goTo(judge))
+	}
+	// Masquerade may have picked the port of a frontend on the node's address.
+	r.add(judge, isReply, labels.hasAny(label(toMasquerade)...), done)
+	for length, inUse := range r.RangeLengths {
+		if inUse {
+			first, last := r.source.rangeAround(length)
+			r.add(judge, append(r.to(), first, last).in(Admitted), done)
+		}
+	}
+	r.add(judge, drop)
+}
+
+func (r firewall) takeFlows() {
+	const fromOthers, fromNode, unserved = "arriving", "leaving", "unserved-port"
+	for chain, next := range map[string]string{firstArriving: fromOthers, firstLeaving: fromNode} {
+		r.add(chain, r.to().in(Servers), goTo(next))
+		r.add(chain, r.to().in(Diverting), goTo(next))
+		r.add(chain, key{r.destination}.in(Claimed), goTo(unserved))
+		// A view on a spare port is refused, since a flow that is diverted to it does not come here again.
+		r.add(next, r.to().in(Refused), goTo(refusing))
+		r.add(next, r.to().in(Paused), drop)
+	}
+	r.add(unserved, r.to().notIn(Open), goTo(refusing))
+	r.add(unserved, r.keepDestination())
+	// A reset is not rate-limited.
+	r.add(refusing, over(model.TCP), rejectWithReset)
+	r.add(refusing, r.rejectAsUnreachable())
+
+	r.askForOthers(fromOthers)
+	if isPod := r.fromPod(true); isPod != nil {
+		// A packet that enters by the interface holding its destination comes from
+		// another node's pod. Sent on without masquerade, its reply would pass us by.
+		r.divert(fromOthers, ToInside, isPod, r.to().in(Split), notAddressedToItsInterface)
+	}
+	r.askForNode(fromNode)
+	r.divert(fromNode, ToInside, r.to().in(Split))
+	for _, chain := range []string{fromOthers, fromNode} {
+		r.add(chain, r.to().in(Dropped), drop)
+		r.divert(chain, ToOutside, r.to().in(Diverting))
+		// This keeps hostPort rules, for which every local address is the node's, off our addresses.
+		r.add(chain, r.keepDestination())
+	}
+}
+
+// divert goes on to the next rule for a frontend that lacks the view.
+func (r firewall) divert(chain string, views Set, matches ...statement) {
+	r.add(chain, append(matches, jump(string(views)))...)
+	if r.chains[string(views)] == nil {
+		for _, p := range model.Protocols() {
+			r.add(string(views), over(p), r.translateDestination(r.to().mappedBy(views)))
+		}
+	}
+}
+
+func (r firewall) askForOthers(chain string) {
+	ask := addLabel(toMasquerade)
+	r.add(chain, r.to().in(Masqueraded), ask)
+	if r.MasqueradeAll {
+		r.add(chain, r.to().notIn(KeepSource), ask)
+	} else if isNoPod := r.fromPod(false); isNoPod != nil {
+		r.add(chain, isNoPod, r.to().notIn(KeepSource), ask)
+	}
+}
+
+func (r firewall) askForNode(chain string) {
+	ask := addLabel(toMasquerade)
+	if r.MasqueradeAll || r.Pods.Interface != "" {
+		r.add(chain, ask)
+		return
+	}
+	r.add(chain, r.to().in(Masqueraded), ask)
+	r.add(chain, r.to().in(KeepSource), ask)
+	if isNoPod := r.fromPod(false); isNoPod != nil {
+		r.add(chain, isNoPod, ask)
+	}
+}
+
+// fromPod matches a pod's packets, or all others. It is nil if there is no detector.
+func (r firewall) fromPod(is bool) statement {
+	switch pods := r.Pods; {
+	case pods.CIDR.IsValid():
+		return r.source.within(pods.CIDR, is)
+	case pods.Interface != "":
+		return enteredBy(pods.Interface, is)
+	}
+	return nil
+}
+
+// masquerade acts after IPVS on what was decided before it. A label carries the decision, as no other program copies or overwrites those.
+func (r firewall) masquerade() {
+	const masquerading, fromClaimed, marked = "masquerade-flow", "from-claimed", "marked"
+	packetBit, flowBit := uint32(1)<<r.MasqueradeBit, uint32(1)<<r.FlowBit
+	r.add(firstSent, labels.hasAny(label(toMasquerade)...), goTo(masquerading))
+	// KUBE-MARK-MASQ gives the packet one bit and its connection another, which no copy of a mark produces.
+	r.add(firstSent, packetMark.hasAny(word(packetBit)...), flowMark.has(word(packetBit|flowBit), word(flowBit)), goTo(marked))
+	r.add(firstSent, key{r.source}.in(Claimed), jump(fromClaimed))
+	r.add(firstSent, outputInterface.isNot(word(loopbackIndex)...), append(r.to(), r.source).in(Hairpin), goTo(masquerading))
+
+	// A tunnel's outer packet would inherit the bit.
+	r.add(marked, packetMark.has(word(packetBit|flowBit), word(packetBit)), clearPacketMark(packetBit))
+	r.add(marked, goTo(masquerading))
+	// A client whose source is an address that we bound. During a take-over, another proxy translates it.
+	r.add(fromClaimed, status.hasAny(word(dnat)...), goTo(masquerading))
+	for _, p := range model.Protocols() {
+		r.add(fromClaimed, over(p), r.frontend().in(Servers), goTo(masquerading))
+	}
+
+	r.add(masquerading, addLabel(toMasquerade))
+	for _, p := range model.Protocols() {
+		r.add(masquerading, over(p), everyOtherPacket, masqueradeTo(model.LowMasqueradePorts))
+		r.add(masquerading, over(p), masqueradeTo(model.HighMasqueradePorts))
+	}
+	r.add(masquerading, masqueradeToAnyPort)
+}
