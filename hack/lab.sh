@@ -12,10 +12,12 @@ Usage: hack/lab.sh test [-run RE] [-skip RE] [-count N] [-parallel N] [-v] PACKA
 Environment (every LAB_ variable is also passed into the guest):
   LAB_KERNEL    6.12 (default) or 6.1
   LAB_IPTABLES  nft (default) or legacy
+  LAB_FIREWALL  auto (default), nftables or iptables
   LAB_PROXY     ipvs-proxy (default), kube-proxy-ipvs, kube-proxy-iptables
                 or kube-proxy-nftables
   LAB_LONG      1 to include the tests with the build tag long
   LAB_KVM       1 to use KVM in place of emulation
+  LAB_COUNT     1 for one core, whose clock counts instructions as nanoseconds
   LAB_MEMORY    the guest's memory in MiB (default 3072)
   LAB_TIMEOUT   the guest's time limit in seconds (default 1800; shell: 14400)
   LAB_CACHE     where downloads and logs go (default ~/.cache/ipvs-proxy-lab)
@@ -29,8 +31,9 @@ source hack/lab/tools.sh
 
 check_settings() {
 	export LAB_KERNEL=${LAB_KERNEL:-6.12} LAB_IPTABLES=${LAB_IPTABLES:-nft} LAB_PROXY=${LAB_PROXY:-ipvs-proxy}
-	export LAB_MEMORY=${LAB_MEMORY:-3072} LAB_TIMEOUT=${LAB_TIMEOUT:-1800}
+	export LAB_FIREWALL=${LAB_FIREWALL:-auto} LAB_MEMORY=${LAB_MEMORY:-3072} LAB_TIMEOUT=${LAB_TIMEOUT:-1800}
 	[[ $LAB_IPTABLES =~ ^(nft|legacy)$ ]] || die "LAB_IPTABLES is '$LAB_IPTABLES'; choose nft or legacy"
+	[[ $LAB_FIREWALL =~ ^(auto|nftables|iptables)$ ]] || die "LAB_FIREWALL is '$LAB_FIREWALL'; choose auto, nftables or iptables"
 	[[ $LAB_PROXY =~ ^(ipvs-proxy|kube-proxy-(ipvs|iptables|nftables))$ ]] ||
 		die "LAB_PROXY is '$LAB_PROXY'; choose ipvs-proxy or kube-proxy-{ipvs,iptables,nftables}"
 	[[ $LAB_MEMORY =~ ^[1-9][0-9]*$ ]] || die "LAB_MEMORY is '$LAB_MEMORY'; give a number of MiB"
@@ -139,6 +142,7 @@ plan_tests() {
 # plan_program RUNNER PACKAGE ARG...
 plan_program() {
 	need_cluster
+	[[ ${LAB_COUNT:-} != 1 ]] || need_v1
 	say "building $2"
 	go build -tags lab -ldflags=-w -o "$run/bin/program" "$2"
 	job "$1" "$run/bin/program" "${@:3}"
@@ -158,7 +162,7 @@ boot() {
 	unshare "${as_root[@]}" --net true ||
 		die "cannot make a network namespace; run as root, or allow unprivileged user namespaces"
 	hold_lock 9 lab "waiting for another lab on this machine to finish"
-	say "booting Linux $LAB_KERNEL (iptables: $LAB_IPTABLES, proxy: $LAB_PROXY)"
+	say "booting Linux $LAB_KERNEL (iptables: $LAB_IPTABLES, proxy: $LAB_PROXY, firewall: $LAB_FIREWALL)"
 	run=$run kernel=$kernel busybox=$busybox needs_cluster=$needs_cluster interactive=$1 \
 		setpriv --pdeathsig KILL unshare "${as_root[@]}" --net --pid --fork --kill-child --mount-proc \
 		bash hack/lab/host.sh <&0 &

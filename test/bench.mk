@@ -22,12 +22,16 @@
 # The two limits and the budget take a list of [[PROXY][@SIZE]=]TIME, which is
 # added to the default. The last entry that applies wins: 60s,nftables@10000=8m
 
-.PHONY: bench bench-table
+.PHONY: bench bench-packets bench-table
 
 # GOGC lets the API server take writes faster. It does not reach the guest.
 bench: ## Measure ipvs-proxy, kube-proxy's three modes and the floor (variables: test/bench.mk)
 	@timeout=$$(go run ./test/bench/report timeout) && \
 		GOGC=300 LAB_TIMEOUT=$$timeout LAB_MEMORY=$${LAB_MEMORY:-6144} LAB_BESIDE_API=test/bench/host.sh hack/lab.sh run ./test/bench
+
+# LAB_SERVICES=100 is the number of Services. LAB_PROGRAMS picks some of those in test/bench/packets/main.go.
+bench-packets: ## Count the instructions that a packet costs, under each firewall and under kube-proxy
+	@LAB_COUNT=1 hack/lab.sh run ./test/bench/packets
 
 bench-table: ## Print the table of the last benchmark, even of one that was cut off
 	@go run ./test/bench/report table

@@ -76,9 +76,11 @@ build_initramfs() {
 }
 
 run_guest() {
-	local options=(-accel "tcg,thread=multi" -cpu Nehalem) console=stdio,id=console
+	local options=(-accel "tcg,thread=multi" -cpu Nehalem -smp 2) console=stdio,id=console
 	local read_only=security_model=none,readonly=on,multidevs=remap
-	[[ ${LAB_KVM:-} != 1 ]] || options=(-accel kvm -cpu host)
+	[[ ${LAB_KVM:-} != 1 ]] || options=(-accel kvm -cpu host -smp 2)
+	# With so regular a clock, the kernel finds no entropy of its own.
+	[[ ${LAB_COUNT:-} != 1 ]] || options=(-accel "tcg,thread=single" -icount shift=0 -cpu "Nehalem,+rdrand" -smp 1)
 	if [[ $(command -v qemu-system-x86_64) == "$debian_root"/* ]]; then
 		export QEMU_MODULE_DIR=$debian_root/usr/lib/x86_64-linux-gnu/qemu
 		options+=(-L "$debian_root/usr/share/qemu" -L "$debian_root/usr/share/seabios")
@@ -90,7 +92,7 @@ run_guest() {
 	fi
 	mkdir -p "$debian_root"
 	tool timeout --foreground --kill-after 5 "$LAB_TIMEOUT" qemu-system-x86_64 \
-		-machine q35 "${options[@]}" -smp 2 -m "$LAB_MEMORY" -nodefaults -display none -no-reboot \
+		-machine q35 "${options[@]}" -m "$LAB_MEMORY" -nodefaults -display none -no-reboot \
 		-chardev "$console" -serial chardev:console \
 		-kernel "$kernel/vmlinuz" -initrd "$run/initramfs.cpio" \
 		-append "console=ttyS0 loglevel=1 panic=-1 mitigations=off norandmaps nokaslr no_timer_check tsc=reliable cryptomgr.notests init_on_alloc=0" \

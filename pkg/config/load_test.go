@@ -73,6 +73,7 @@ func fileDefaults(t *testing.T) Config {
 		MasqueradeBit:    14,
 		FlowBit:          15,
 		AllowExternalIPs: true,
+		Firewall:         model.AutoFirewall,
 		Annotations:      true,
 		SyncPeriod:       30 * time.Second,
 		Scheduler:        "rr",

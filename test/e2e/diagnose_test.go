@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -97,21 +96,22 @@ func TestDiagnoseNode(t *testing.T) {
 	svc := lab.CreateService(t, lab.Ready(c.B.Pods[0]), overTCP, lab.LoadBalancer)
 	c.Sync(t)
 	ask(t, c.A, "doctor", 0, `^modules +ok`, `^sysctls +ok`, `^conntrack +ok`, `^ipvs-table .* has \d+ buckets`, `^iptables +ok`, `^marks +ok`, `^nftables +ok`,
-		`^other-proxy +ok`, `^api +ok .* the Node `+c.A.Name)
-	ask(t, c.A, "status", 0, `^Healthy: +yes`, `^Current: +yes`, `^IPv4 +iptables-`+c.A.Iptables+` +\S+ ago`)
+		`^firewall +ok .* take `+byFirewall("nftables", "iptables"), `^other-proxy +ok`, `^api +ok .* the Node `+c.A.Name)
+	ask(t, c.A, "status", 0, `^Firewall: +`+byFirewall("nftables", "iptables"), `^Healthy: +yes`, `^Current: +yes`, `^IPv4 +iptables-`+c.A.Iptables+` +\S+ ago`)
 	ask(t, c.A, "diff", 0, `^The kernel is as it should be`)
 
 	t.Run("FlushedTable", func(t *testing.T) {
 		c.A.Run(t, "ipvsadm", "--clear")
-		c.A.Run(t, c.A.IptablesProgram(lab.IPv4, ""), "--wait", "-t", "nat", "-F", "IPVS-PROXY-ARRIVING")
+		// The nftables firewall would be repaired within a second.
+		c.A.Run(t, c.A.IptablesProgram(lab.IPv4, ""), "--wait", "-t", "nat", "-F", "KUBE-MARK-MASQ")
 		lab.Verify(t, lab.From(c.A.Client).To(svc.ClusterIP()).IsRefused())
-		ask(t, c.A, "diff", 1, `^default/`+svc.Name+` +IPv4 +missing +virtual server `+svc.Spec.ClusterIP+`:80/tcp$`, `altered +chain nat/IPVS-PROXY-ARRIVING`)
+		ask(t, c.A, "diff", 1, `^default/`+svc.Name+` +IPv4 +missing +virtual server `+svc.Spec.ClusterIP+`:80/tcp$`, `altered +chain nat/KUBE-MARK-MASQ`)
 		ask(t, c.A, explain(svc.ClusterIP(), c.A.Client), 0, `^Note: +The kernel lacks this virtual server`)
 		// The commands only read.
 		lab.Verify(t, lab.From(c.A.Client).To(svc.ClusterIP()).IsRefused())
 		c.A.Proxy().Stop(t)
 	})
-	c.A.StartProxy(t, flags("--ipvs-sync-period=1h"))
+	c.A.StartProxy(t, flags("--ipvs-sync-period=1h", withIptables))
 	c.Sync(t)
 
 	t.Run("MarkClash", func(t *testing.T) {
@@ -134,14 +134,11 @@ func TestDiagnoseFullConntrackTable(t *testing.T) {
 	c := startOnA(t, lab.ProxyOptions{})
 	to := lab.CreateService(t, lab.Ready(c.B.Pods[0]), overTCP).ClusterIP()[0]
 	c.A.Sync(t)
-	const path, limit = "/proc/sys/net/netfilter/nf_conntrack_max", 20
+	const limit = 20
 	for range limit {
 		c.A.Client.Connect(t, to)
 	}
-	before, err := os.ReadFile(path)
-	check(t, err)
-	t.Cleanup(func() { check(t, os.WriteFile(path, before, 0)) })
-	check(t, os.WriteFile(path, []byte(strconv.Itoa(limit)), 0))
+	lab.SetConntrackMax(t, limit)
 
 	// The kernel first makes room by evicting unanswered flows.
 	for opened := 0; ; opened++ {

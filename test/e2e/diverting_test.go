@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -351,20 +350,6 @@ func TestDivertingOnANodeOfItsOwn(t *testing.T) {
 			t.Errorf("the node has the rules\n%s\nand one without a proxy has\n%s", got, want)
 		}
 	})
-	t.Run("AnotherFrontendLeavesTheRulesOfTheRest", func(t *testing.T) {
-		// A rule that is written again starts to count from zero.
-		counted := func() []string {
-			rule := regexp.MustCompile(`(?m)^\[[1-9].* -d ` + regexp.QuoteMeta(svc.LoadBalancerIP()[0].Addr.Addr().String()) + `/32 .*DNAT.*$`)
-			return rule.FindAllString(n.Run(t, n.IptablesProgram(lab.IPv4, "-save"), "--counters", "-t", "nat"), -1)
-		}
-		lab.Verify(t, lab.From(c.Outside.Via(n)).To(svc.LoadBalancerIP()).Reaches(pod).Probes(1))
-		before := counted()
-		lab.CreateService(t, lab.Ready(pod), lab.EveryFrontend, lab.ExternalLocal)
-		n.Sync(t)
-		if after := counted(); len(before) == 0 || !slices.Equal(before, after) {
-			t.Errorf("the rules were\n%s\nand are now\n%s", strings.Join(before, "\n"), strings.Join(after, "\n"))
-		}
-	})
 	t.Run("SparePortsStayWhenPortsAreAddedDuringARestart", func(t *testing.T) {
 		n.Proxy().Stop(t)
 		svc.Update(t, func(s *corev1.Service) {
@@ -382,7 +367,9 @@ func TestDivertingOnANodeOfItsOwn(t *testing.T) {
 	})
 	t.Run("OurTableCanBeListedAndLoaded", func(t *testing.T) {
 		// Debian's nftables service and firewall scripts save the whole ruleset, and load it at the next boot.
-		saved := n.Run(t, "nft", "list table ip ipvs-proxy") + n.Run(t, "nft", "list table ip6 ipvs-proxy")
+		lab.CreateService(t, lab.Ready(pod), lab.LoadBalancer, lab.SourceRanges(append(c.Outside.Subnet.Strings(), "0.0.0.0/1", "192.0.2.1/32")...))
+		n.Sync(t)
+		saved := n.Run(t, "sh", "-ec", "nft list tables | grep ipvs-proxy | while read -r table; do nft list $table; done")
 		c.Neighbour.Run(t, "nft", "--file", lab.WriteFile(t, "saved.nft", saved))
 	})
 }

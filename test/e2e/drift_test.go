@@ -100,7 +100,7 @@ func TestDriftIsRepairedLoggedAndCounted(t *testing.T) {
 	balancer := plain.LoadBalancerIP()[lab.IPv4].Addr.Addr()
 	names := strings.NewReplacer(
 		"$IPTABLES", n.IptablesProgram(lab.IPv4, " --wait"), "$IP6TABLES", n.IptablesProgram(lab.IPv6, " --wait"),
-		"$SERVER4", v4.Addr.String(), "$SERVER6", v6.Addr.String(), "$CLUSTERIP", v4.Addr.Addr().String(),
+		"$TABLE", "ipvs-proxy-firewall", "$SERVER4", v4.Addr.String(), "$SERVER6", v6.Addr.String(), "$CLUSTERIP", v4.Addr.Addr().String(),
 		"$REAL4", realServerOf(remote, v4).String(), "$REAL6", realServerOf(remote, v6).String(),
 		"$OTHER", realServerOf(local, v4).String(), "$BALANCER", balancer.String(),
 		"$OUTSIDE", c.Outside.Subnet[lab.IPv4].String(), "$STRANGER", c.Stranger.Subnet[lab.IPv4].String())
@@ -112,11 +112,13 @@ func TestDriftIsRepairedLoggedAndCounted(t *testing.T) {
 		{"RealServerAdded", "real_server", "ipvsadm -a -t $SERVER4 -r $OTHER -m"},
 		{"WeightChanged", "real_server", "ipvsadm -e -t $SERVER4 -r $REAL4 -m -w 0"},
 		{"ForwardingChanged", "real_server", "ipvsadm -e -t $SERVER4 -r $REAL4 -g -w 1"},
-		{"RuleInserted", "rules", "$IPTABLES -t raw -I IPVS-PROXY-GUARD -j RETURN"},
-		{"JumpsFlushed", "rules", "$IP6TABLES -t nat -F POSTROUTING"},
-		{"RulesFlushed", "rules", "$IPTABLES -t nat -F"},
-		{"SetsFlushed", "set", "ipset flush"},
-		{"SetEntryReplaced", "set", "printf '%s IPVS-PROXY-4-ALLOWED $BALANCER,tcp:8080,%s\n' add $STRANGER del $OUTSIDE | ipset restore"},
+		{"RuleInserted", "rules", byFirewall("nft insert rule ip $TABLE source-ranges accept", "$IPTABLES -t raw -I IPVS-PROXY-GUARD -j RETURN")},
+		{"MasqueradeFlushed", "rules", byFirewall("nft flush chain ip6 $TABLE postrouting-nat", "$IP6TABLES -t nat -F POSTROUTING")},
+		{"RulesFlushed", "rules", byFirewall("nft flush ruleset", "$IPTABLES -t nat -F")},
+		{"SetsFlushed", "set", byFirewall("nft flush set ip $TABLE servers; nft flush map ip6 $TABLE to-outside", "ipset flush")},
+		{"SetEntryReplaced", "set", byFirewall(
+			"nft add element ip $TABLE admitted { $BALANCER . tcp . 8080 . 198.51.101.0 . 198.51.101.255 }",
+			"printf '%s IPVS-PROXY-4-ALLOWED $BALANCER,tcp:8080,%s\n' add $STRANGER del $OUTSIDE | ipset restore")},
 		{"AddressDeleted", "address", "ip address del $CLUSTERIP/32 dev kube-ipvs0"},
 		{"InterfaceDeleted", "address", "ip link del kube-ipvs0"},
 		{"NftablesChainFlushed", "rules", "nft flush chain ip ipvs-proxy postrouting"},

@@ -22,7 +22,7 @@ func TestWhileRulesCannotBeWritten(t *testing.T) {
 	check(t, err)
 	standIn := lab.WriteFile(t, name, fmt.Sprintf("#!/bin/sh\n[ ! -e \"$0.broken\" ] || exit 4\nexec %s \"$@\"\n", program))
 	check(t, os.Chmod(standIn, 0o700))
-	n.StartProxy(t, lab.ProxyOptions{Flags: []string{"--ipvs-sync-period=4s"}, Env: []string{"PATH=" + filepath.Dir(standIn) + ":" + os.Getenv("PATH")}})
+	n.StartProxy(t, lab.ProxyOptions{Flags: []string{"--ipvs-sync-period=4s", withIptables}, Env: []string{"PATH=" + filepath.Dir(standIn) + ":" + os.Getenv("PATH")}})
 	served := lab.CreateService(t, lab.Ready(old), lab.LoadBalancer, lab.ExternalLocal)
 	n.Sync(t)
 
@@ -53,7 +53,9 @@ func TestFlushedRulesetDoesNotWaitForTheNextCheck(t *testing.T) {
 	n, pod := c.A, c.A.Pods[0]
 	svc := lab.CreateService(t, lab.Ready(pod), lab.LoadBalancer, lab.SourceRanges(c.Outside.Subnet.Strings()...))
 	n.Sync(t)
-	for _, script := range []string{n.IptablesProgram(lab.IPv4, " --wait -t raw -F; ") + n.IptablesProgram(lab.IPv6, " --wait -t raw -F"), "nft flush ruleset"} {
+	flushGuards := byFirewall("nft flush chain ip ipvs-proxy-firewall source-ranges; nft flush set ip6 ipvs-proxy-firewall guarded",
+		n.IptablesProgram(lab.IPv4, " --wait -t raw -F; ")+n.IptablesProgram(lab.IPv6, " --wait -t raw -F"))
+	for _, script := range []string{flushGuards, "nft flush ruleset"} {
 		n.Run(t, "sh", "-ec", script)
 		lab.Expect(t, lab.From(c.Outside.Via(n)).To(svc.LoadBalancerIP()).Reaches(pod).Probes(1), lab.From(c.Stranger.Via(n)).To(svc.LoadBalancerIP()).IsDropped())
 	}

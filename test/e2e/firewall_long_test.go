@@ -44,7 +44,33 @@ func TestFollowsTheKubeletsIptablesBackend(t *testing.T) {
 	c.A.StartProxy(t, lab.ProxyOptions{})
 	verifyRoutingOnA(t, c)
 
-	if rules := c.A.Run(t, "sh", "-ec", "iptables-save; ip6tables-save"); strings.Contains(rules, "IPVS-PROXY") {
+	if rules := c.A.Run(t, "sh", "-ec", "iptables-save; ip6tables-save"); strings.Contains(rules, "IPVS-PROXY") || strings.Contains(rules, "KUBE-MARK-MASQ") {
 		t.Errorf("the hint is in the %s backend, but the %s one holds:\n%s", c.A.Iptables, plain, rules)
 	}
+}
+
+func TestKernelWithoutIpsetAndIptablesExtensions(t *testing.T) {
+	for _, module := range []string{"ip_set", "nft_compat", "x_tables"} {
+		lab.RemoveModule(t, module)
+	}
+	c := lab.NewCluster(t, lab.ClusterOptions{Iptables: "nft"})
+	proxy := c.A.StartProxy(t, flags("--firewall=auto"))
+	verifyRoutingOnA(t, c)
+	ask(t, c.A, "status", 0, `^Firewall: +nftables, since iptables cannot be used`, `^Current: +yes`)
+	ask(t, c.A, "doctor", 0, `^firewall +ok`, `^modules +ok`)
+	ask(t, c.A, "diff", 0)
+
+	proxy.Stop(t)
+	runCleanup(t, c.A)
+	if tables := c.A.Run(t, "nft", "list tables"); strings.Contains(tables, "ipvs-proxy") || len(c.A.VirtualServers(t)) > 0 {
+		t.Errorf("--cleanup has left %d virtual servers, and these tables:\n%s", len(c.A.VirtualServers(t)), tables)
+	}
+}
+
+func TestAutoFallsBackToIptables(t *testing.T) {
+	lab.RemoveModule(t, "nft_masq")
+	c := startOnA(t, flags("--firewall=auto"))
+	verifyRoutingOnA(t, c)
+	ask(t, c.A, "status", 0, `^Firewall: +iptables, since this kernel's nf_tables cannot run the firewall`)
+	ask(t, c.A, "doctor --firewall=nftables", 1, `^firewall +failure`, `^modules +failure +the module nft_masq is kept from loading`)
 }

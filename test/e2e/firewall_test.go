@@ -5,17 +5,24 @@ package e2e
 import (
 	"fmt"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
 )
 
+func dropByDefault(t *testing.T, n *lab.Node) {
+	t.Helper()
+	restore(t, n, "*filter", ":INPUT DROP [0:0]", ":FORWARD DROP [0:0]",
+		"-A INPUT -i lo -j ACCEPT", "-A INPUT -p ipv6-icmp -j ACCEPT",
+		"-A INPUT -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT", "COMMIT")
+}
+
 func TestDropPolicies(t *testing.T) {
 	t.Parallel()
 	c := lab.NewCluster(t, lab.ClusterOptions{})
-	restore(t, c.A, "*filter", ":INPUT DROP [0:0]", ":FORWARD DROP [0:0]",
-		"-A INPUT -i lo -j ACCEPT", "-A INPUT -p ipv6-icmp -j ACCEPT",
-		"-A INPUT -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT", "COMMIT")
+	dropByDefault(t, c.A)
 	c.A.StartProxy(t, lab.ProxyOptions{})
 	svc := lab.CreateService(t, lab.Ready(c.A.Pods[0]), lab.LoadBalancer, lab.ExternalLocal)
 
@@ -48,12 +55,31 @@ func TestNetworkPolicyVerdictStands(t *testing.T) {
 	lab.Verify(t, append(verdicts, lab.From(c.A.Client).To(every(open, c.A)).Reaches(pod).Probes(1))...)
 }
 
-func TestSetsCanBeListedByOldIpsetPrograms(t *testing.T) {
+func TestIptablesFirewall(t *testing.T) {
 	t.Parallel()
-	c := lab.Shared(t)
-	lab.CreateService(t, lab.Ready(c.A.Pods[0]), lab.EveryFrontend, lab.ExternalLocal, lab.SourceRanges(c.Outside.Subnet.Strings()...))
+	c := startOnA(t, flags(withIptables))
+	verifyRoutingOnA(t, c)
+	guarded := lab.CreateService(t, lab.Ready(c.A.Pods[0]), lab.EveryFrontend, lab.ExternalLocal, lab.SourceRanges(c.Outside.Subnet.Strings()...))
+	empty := lab.CreateService(t, nil, lab.LoadBalancer)
 	c.Sync(t)
+	lab.Verify(t, append(fromEverywhere(c, func(from lab.Check) lab.Check { return from.To(every(empty, c.A)).IsRefused() }),
+		lab.From(c.Outside.Via(c.A)).To(guarded.LoadBalancerIP()).Reaches(c.A.Pods[0]).Probes(1),
+		lab.From(c.Stranger.Via(c.A)).To(guarded.LoadBalancerIP()).IsDropped())...)
+	ask(t, c.A, "status", 0, `^Firewall: +iptables, since --firewall asks for it`)
 
+	// A new frontend leaves the DNAT rules of the others alone. One that is written again starts to count from zero.
+	counted := func() []string {
+		rule := regexp.MustCompile(`(?m)^\[[1-9].* -d ` + regexp.QuoteMeta(guarded.LoadBalancerIP()[0].Addr.Addr().String()) + `/32 .*DNAT.*$`)
+		return rule.FindAllString(c.A.Run(t, c.A.IptablesProgram(lab.IPv4, "-save"), "--counters", "-t", "nat"), -1)
+	}
+	before := counted()
+	lab.CreateService(t, lab.Ready(c.A.Pods[0]), lab.EveryFrontend, lab.ExternalLocal)
+	c.Sync(t)
+	if after := counted(); len(before) == 0 || !slices.Equal(before, after) {
+		t.Errorf("the rules were\n%s\nand are now\n%s", strings.Join(before, "\n"), strings.Join(after, "\n"))
+	}
+
+	// Old ipset programs must be able to list our sets.
 	listing := c.A.Run(t, "ipset", "list", "-terse")
 	sets := regexp.MustCompile(`Name: (IPVS-PROXY-\S+)\nType: \S+\nRevision: (\d+)`).FindAllStringSubmatch(listing, -1)
 	if len(sets) == 0 {

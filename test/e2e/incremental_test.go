@@ -43,13 +43,21 @@ func TestEndpointChangeStartsNoProcessAndTouchesOneService(t *testing.T) {
 	change(b1, b2)
 	change(a1, a2)
 
+	writes := recorder.Writes(t)
+	if lab.UsesNftables() {
+		// With this firewall, neither does any other change.
+		added := lab.CreateService(t, lab.Ready(a1), lab.EveryFrontend, lab.ExternalLocal, lab.SourceRanges(c.Outside.Subnet.Strings()...))
+		lab.Expect(t, lab.From(c.Outside.Via(c.A)).To(added.LoadBalancerIP()).Reaches(a1).Probes(1))
+		added.Delete(t)
+		c.Sync(t)
+	}
+
 	if before == "0" {
 		t.Fatal("the proxy's start ran no child, so the count of their page faults shows nothing")
 	}
 	if after := childPageFaults(t, c.A.Proxy().PID()); after != before {
 		t.Errorf("the proxy ran a process: its children's page faults went from %s to %s", before, after)
 	}
-	writes := recorder.Writes(t)
 	if len(writes) == 0 {
 		t.Fatal("no write to IPVS was recorded")
 	}

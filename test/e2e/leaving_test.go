@@ -17,7 +17,7 @@ func cleanUp(t *testing.T, n *lab.Node, more ...string) (output string, status i
 
 func TestCleanupNamesWhatItCannotRemove(t *testing.T) {
 	t.Parallel()
-	c := startOnA(t, lab.ProxyOptions{})
+	c := startOnA(t, flags(withIptables))
 	svc := lab.CreateService(t, lab.Ready(c.A.Pods[0]), lab.LoadBalancer)
 	c.A.Sync(t)
 	c.A.Proxy().Stop(t)

@@ -40,8 +40,9 @@ func TestSetWithMoreThan65536Entries(t *testing.T) {
 	large := lab.CreateService(t, lab.Ready(pod), lab.LoadBalancer, lab.Ports(servicePorts...), lab.SourceRanges(sources...))
 	c.A.Sync(t)
 	t.Logf("%d entries took %v", ports*ranges, time.Since(started).Round(time.Millisecond))
-	if header := c.A.Run(t, "ipset", "list", "-terse", "IPVS-PROXY-4-ALLOWED"); !strings.Contains(header, fmt.Sprintln("Number of entries:", ports*ranges)) {
-		t.Errorf("want %d entries in:\n%s", ports*ranges, header)
+	listing := c.A.Run(t, "sh", "-ec", byFirewall("nft list set ip ipvs-proxy-firewall admitted", "ipset list IPVS-PROXY-4-ALLOWED"))
+	if entries := strings.Count(listing, byFirewall(" . tcp . ", ",tcp:")); entries != ports*ranges {
+		t.Errorf("want %d entries, got %d", ports*ranges, entries)
 	}
 
 	// A restart must read the whole set, and a later Service must find room in it.

@@ -48,6 +48,16 @@ func startOnA(t *testing.T, options lab.ProxyOptions) *lab.Cluster {
 
 func flags(args ...string) lab.ProxyOptions { return lab.ProxyOptions{Flags: args} }
 
+const withIptables, withNftables = "--firewall=iptables", "--firewall=nftables"
+
+// byFirewall returns what applies to the one under test.
+func byFirewall[T any](nftables, iptables T) T {
+	if lab.UsesNftables() {
+		return nftables
+	}
+	return iptables
+}
+
 // restore adds the same iptables rules in both families.
 func restore(t *testing.T, n *lab.Node, lines ...string) {
 	t.Helper()

@@ -64,7 +64,7 @@ func TestOtherProgramsMarks(t *testing.T) {
 			})
 			fromPod, fromOutside := lab.From(n.Client).To(remote.ClusterIP()).Reaches(far), lab.From(outside).To(external(local, n)).Reaches(near)
 			// That one case looks just like our own mark after such a copy. It is among the limits in docs/services.md.
-			if tc.mark != 1<<14 || tc.early == "" {
+			if lab.UsesNftables() || tc.mark != 1<<14 || tc.early == "" {
 				fromPod, fromOutside = fromPod.Showing(n.Client), fromOutside.Showing(outside)
 			}
 			lab.Verify(t, fromPod.Probes(1), fromOutside.Probes(1),

@@ -81,7 +81,7 @@ func TestMasqueradedReplyIsNeverTakenForANodePortRequest(t *testing.T) {
 
 	// Masquerade would rather keep the client's port, so start with a NodePort.
 	// The pod replies to whichever it picks, on the node's address.
-	const firstPortAboveNodePorts = 32768
+	const firstNodePort, lastNodePort = 30000, 32767
 	for _, to := range svc.NodePort(c.A) {
 		options := lab.DialOptions{LocalPort: to.Addr.Port()}
 		for range 20 {
@@ -90,8 +90,8 @@ func TestMasqueradedReplyIsNeverTakenForANodePortRequest(t *testing.T) {
 				t.Fatalf("from port %d to %s: %v", options.LocalPort, to, err)
 			}
 			conn.Close()
-			if got := conn.Answer; got.Backend != pod.Name || got.Source.Port() < firstPortAboveNodePorts {
-				t.Fatalf("want %s to see a port from %d up, but %s", pod, firstPortAboveNodePorts, got)
+			if got := conn.Answer; got.Backend != pod.Name || got.Source.Port() >= firstNodePort && got.Source.Port() <= lastNodePort {
+				t.Fatalf("want %s to see a port that is no NodePort, but %s", pod, got)
 			}
 			options.LocalPort = 0
 		}

@@ -111,7 +111,7 @@ func TestStartAfterSIGKILLFinishesTheWork(t *testing.T) {
 	old, fresh := c.A.Pods[0], c.A.Pods[1]
 	changed := lab.CreateService(t, lab.Ready(old), overTCP, lab.EveryFrontend)
 	deleted := lab.CreateService(t, lab.Ready(old), lab.EveryFrontend, lab.FixedNodePort(30072), lab.ExternalLocal, lab.SourceRanges(c.Outside.Subnet.Strings()...))
-	killOnLog(t, c.A, "creating ipset")
+	killOnLog(t, c.A, byFirewall("writing nftables table", "creating ipset"))
 	killOnLog(t, c.A, "adding virtual server")
 	c.A.StartProxy(t, lab.ProxyOptions{})
 	c.A.Sync(t)

@@ -18,7 +18,7 @@ func TestTakeOverUnderLoad(t *testing.T) {
 func TestTakeOverKilledHalfWay(t *testing.T) {
 	lab.ForEachKubeProxyMode(t, func(t *testing.T, c *lab.Cluster, mode lab.Implementation) {
 		// Amid our own state, and between the switch and the removal of kube-proxy's.
-		takeOver(t, c, mode, "to IPVS-PROXY-4-SERVERS", `"Serving" family="IPv4"`)
+		takeOver(t, c, mode, byFirewall("in nftables set servers", "in ipset IPVS-PROXY-4-SERVERS"), `"Serving" family="IPv4"`)
 	})
 }
 

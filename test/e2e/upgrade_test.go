@@ -86,6 +86,14 @@ func upgradeFromV1(t *testing.T, binding, omit string) (*lab.Node, []*lab.Servic
 		time.Sleep(4 * time.Second)
 	}
 	t.Logf("the old format was gone %v after its last connection", time.Since(closed).Round(time.Second))
+	if lab.UsesNftables() {
+		ask(t, n, "status", 0, `^Firewall: +iptables, since the first release`)
+		load = lab.StartLoad(t, pathsOver(paths, lab.TCP), 1)
+		n.Proxy().Restart(t)
+		n.Sync(t)
+		ask(t, n, "status", 0, `^Firewall: +nftables`)
+		load.VerifyNoLoss(t)
+	}
 	verifyKeptOut()
 	for _, path := range paths {
 		if _, err := path.Client.Probe(path.To); err != nil {

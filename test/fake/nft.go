@@ -74,16 +74,21 @@ func (c contents) Intact() (bool, error) {
 	return c.table.rules != nil && c.table.rules == *c.written, c.kernel.read("nft list rules")
 }
 
-func (c contents) writeRules(rules *nft.Policy) error {
-	err := c.commit("nft write rules", func() error {
-		if c.table.elements == nil {
-			c.table.elements = map[nft.Element]bool{}
-		}
-		c.table.rules = rules
-		return nil
-	})
+func (c contents) writeRules(rules *nft.Policy) (err error) {
+	if c.table.rules != nil && *c.table.rules == *rules {
+		// Every start writes them anew, which changes nothing.
+		err = c.kernel.read("nft write rules")
+	} else {
+		err = c.commit("nft write rules", func() error {
+			if c.table.elements == nil {
+				c.table.elements = map[nft.Element]bool{}
+			}
+			c.table.rules = rules
+			return nil
+		})
+	}
 	if err == nil {
-		*c.written = rules
+		*c.written = c.table.rules
 	}
 	return err
 }

@@ -33,6 +33,9 @@ func (i Implementation) isOurs() bool { return i == Ours || i == OursV1 }
 // Tested returns the implementation that LAB_PROXY names.
 func Tested() Implementation { return Implementation(os.Getenv("LAB_PROXY")) }
 
+// UsesNftables reports whether our proxy has that firewall, unless a test asks for the other.
+func UsesNftables() bool { return os.Getenv("LAB_FIREWALL") != "iptables" }
+
 // Program returns the name of the implementation's binary.
 func (i Implementation) Program() string {
 	if i.isOurs() {
@@ -109,6 +112,9 @@ func (n *Node) proxyCommand(t T, options ProxyOptions) *exec.Cmd {
 		if implementation.isOurs() {
 			args = append(args, "--ipvs-min-sync-period=50ms", "-v=2")
 		}
+	}
+	if firewall := os.Getenv("LAB_FIREWALL"); implementation == Ours && !options.Bare && firewall != "auto" {
+		args = append(args, "--firewall="+firewall)
 	}
 	args = slices.DeleteFunc(args, func(arg string) bool { return strings.HasPrefix(arg, options.Omit+"=") })
 	if options.Config != "" {

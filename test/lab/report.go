@@ -102,6 +102,8 @@ func (n *Node) stateCommands() []string {
 	}
 	if Tested() == KubeProxyNftables {
 		commands = append(commands, "nft list ruleset")
+	} else if Tested() == Ours && UsesNftables() {
+		commands = append(commands, "nft list table ip ipvs-proxy-firewall; nft list table ip6 ipvs-proxy-firewall")
 	}
 	return commands
 }

@@ -13,7 +13,10 @@ import (
 // nftables tables, and virtual servers. Two calls give the same lines unless something changed.
 func (n *Node) State(t T) []string {
 	t.Helper()
-	script := fmt.Sprintf(`ip -brief address; ip -4 rule; ip -6 rule; ip route show table all; ipset save; nft list tables | grep ipvs-proxy || true; %s; %s`,
+	script := fmt.Sprintf(`ip -brief address; ip -4 rule; ip -6 rule; ip route show table all; ipset save; %s; %s
+		nft list tables | while read -r _ family name; do
+			case $name in ipvs-proxy) echo table $family $name;; ipvs-proxy-firewall) nft list table $family $name;; esac
+		done`,
 		n.IptablesProgram(IPv4, "-save"), n.IptablesProgram(IPv6, "-save"))
 	var lines []string
 	for line := range strings.Lines(n.Run(t, "sh", "-ec", script)) {

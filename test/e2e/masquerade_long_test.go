@@ -1,0 +1,62 @@
+//go:build lab && long
+
+package e2e
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
+)
+
+// sendFlows sends one datagram from each of so many ports, and waits for it to arrive. It returns how many did.
+func sendFlows(t *testing.T, client *lab.Host, to lab.Frontend, sink *net.UDPConn, flows int) (arrived int) {
+	t.Helper()
+	const firstPort, mostLost = 10_000, 10
+	check(t, client.Do(func() error {
+		for i := 0; i < flows && i-arrived < mostLost; i++ {
+			from := netip.AddrPortFrom(client.Addrs[to.Family()], uint16(firstPort+i))
+			conn, err := net.DialUDP("udp", net.UDPAddrFromAddrPort(from), net.UDPAddrFromAddrPort(to.Addr))
+			if err != nil {
+				return err
+			}
+			_, err = conn.Write([]byte{0})
+			if err = errors.Join(err, conn.Close(), sink.SetReadDeadline(time.Now().Add(2*time.Second))); err != nil {
+				return err
+			}
+			if _, err := sink.Read(make([]byte, 1)); err == nil {
+				arrived++
+			}
+		}
+		return nil
+	}))
+	return arrived
+}
+
+func newSink(t *testing.T, pod *lab.Host, port uint16) (sink *net.UDPConn) {
+	t.Helper()
+	check(t, pod.Do(func() (err error) {
+		sink, err = net.ListenUDP("udp4", &net.UDPAddr{Port: int(port)})
+		return err
+	}))
+	t.Cleanup(func() { sink.Close() })
+	return sink
+}
+
+// It runs alone, since it fills much of the kernel's one conntrack table.
+func TestMoreMasqueradedFlowsThanPortsAboveTheNodePorts(t *testing.T) {
+	const flows = 42_000
+	lab.SetConntrackMax(t, 1<<18)
+	c, port := startOnA(t, lab.ProxyOptions{}), lab.NewPort()
+	// No flow may expire, and so free its port, before the last is sent.
+	c.A.SetSysctl(t, "net.netfilter.nf_conntrack_udp_timeout", "600")
+	pod := c.A.Pods[0]
+	svc := lab.CreateService(t, lab.Ready(pod), lab.SingleStack(lab.IPv4), lab.Ports(lab.Port(lab.UDP, lab.ServicePort, port)), lab.NodePort)
+	c.A.Sync(t)
+	if arrived := sendFlows(t, c.Neighbour, svc.NodePort(c.A)[0], newSink(t, pod, port), flows); arrived != flows {
+		t.Errorf("%d of %d flows arrived", arrived, flows)
+	}
+}
