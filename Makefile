@@ -8,9 +8,9 @@ LDFLAGS = -X github.com/ipvs-proxy/ipvs-proxy/pkg/version.version=$(VERSION)
 # TESTFLAGS goes to the lab's tests: make test-e2e TESTFLAGS='-v -run Hairpin'
 TESTFLAGS ?=
 LAB_PACKAGES = ./test/kernel/... ./test/e2e
-# Pairs of kernel and iptables backend; MATRIX=all takes the four of them.
-MATRIX ?= 6.12+nft 6.1+legacy
-pairs = $(patsubst all,6.12+nft 6.12+legacy 6.1+nft 6.1+legacy,$(MATRIX))
+# A kernel, an iptables backend and a firewall each; MATRIX=all takes the eight combinations.
+MATRIX ?= 6.12+nft+nftables 6.1+legacy+iptables
+combinations = $(patsubst all,$(foreach k,6.12 6.1,$(foreach b,nft legacy,$k+$b+nftables $k+$b+iptables)),$(MATRIX))
 long = LAB_LONG=1 LAB_TIMEOUT=$${LAB_TIMEOUT:-3600}
 
 .DEFAULT_GOAL := help
@@ -43,9 +43,10 @@ test-race: ## Run the unit tests under the race detector (needs a C compiler)
 test-e2e: ## Run the end-to-end tests
 	hack/lab.sh test $(TESTFLAGS) ./test/e2e
 
-test-matrix: ## Run the lab's tests on both kernels and iptables backends (MATRIX=all: every pair)
-	@set -e; for pair in $(pairs); do \
-		$(long) LAB_KERNEL=$${pair%+*} LAB_IPTABLES=$${pair#*+} hack/lab.sh test $(TESTFLAGS) $(LAB_PACKAGES); \
+test-matrix: ## Run the lab's tests on both kernels, iptables backends and firewalls (MATRIX=all: every combination)
+	@set -e; for combination in $(combinations); do \
+		set -- $$(echo $$combination | tr + ' '); \
+		$(long) LAB_KERNEL=$$1 LAB_IPTABLES=$$2 LAB_FIREWALL=$$3 hack/lab.sh test $(TESTFLAGS) $(LAB_PACKAGES); \
 	done
 
 peer_tests = RoutingTable OneSourcePortOnSeveralWays ReroutedConnectionIsReset ICMPErrorsReachTheClient \

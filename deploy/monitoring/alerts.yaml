@@ -60,6 +60,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: 'The cluster has no Node of the name that {{ $labels.instance }} uses. Check --hostname-override.'
+      - alert: IPVSProxyUDPFlood
+        expr: ipvsproxy_udp_flood > 0
+        labels: {severity: warning}
+        annotations:
+          summary: 'New flows overflow the conntrack table of {{ $labels.instance }}, so quiet UDP flows may move to another pod. Find their source, or raise --conntrack-max-per-core.'
       - alert: IPVSProxyServicesFailing
         expr: ipvsproxy_failing_services > 0
         for: 10m

@@ -97,6 +97,15 @@ func Wrote(family model.Family, kind model.Kind, repair bool) {
 	}
 }
 
+// SetUDPFlood records whether IPVS's timeout for UDP is shortened.
+func SetUDPFlood(flooded bool) {
+	value := 0.0
+	if flooded {
+		value = 1
+	}
+	current.udpFlood.Set(value)
+}
+
 // Ended counts connections that the proxy has ended.
 func Ended(family model.Family, reason model.EndReason, connections int) {
 	current.ended.WithLabelValues(family.String(), string(reason)).Add(float64(connections))

@@ -34,7 +34,7 @@ type series struct {
 	writes, repairs, ended            *prometheus.CounterVec
 	virtualServers, draining, failing *prometheus.GaugeVec
 	failingWatches                    *prometheus.GaugeVec
-	nodeMissing                       prometheus.Gauge
+	nodeMissing, udpFlood             prometheus.Gauge
 }
 
 func newSeries() *series {
@@ -100,6 +100,8 @@ func (s *series) defineOwn() {
 		"Watches that do not follow the API server, of the three: Services, EndpointSlices and the Node.", "cause")
 	s.nodeMissing = s.gauge("ipvsproxy_node_missing",
 		"1 if the cluster has no Node of the proxy's name, and otherwise 0.").WithLabelValues()
+	s.udpFlood = s.gauge("ipvsproxy_udp_flood",
+		"1 while new flows overflow conntrack, so that IPVS forgets idle UDP flows early, and otherwise 0.").WithLabelValues()
 }
 
 // defineBuildInfo stands in for the library's series of the same name, which

@@ -20,7 +20,7 @@ type VirtualServer struct {
 
 // RealServer is a destination of a VirtualServer.
 type RealServer struct {
-	Weight, ActiveConnections int
+	Weight, ActiveConnections, InactiveConnections int
 }
 
 // VirtualServers reads the node's IPVS table. Firewall-mark servers are left out.

@@ -17,10 +17,10 @@ import (
 // skips entries once other namespaces have some, and moby/ipvs does not survive
 // the tests that unload the module. The numbers are from linux/ip_vs.h.
 const (
-	cmdGetService, cmdGetDest                       = 4, 8
-	attrService                                     = 1
-	svcFamily, svcProtocol, svcAddr, svcPort, sched = 1, 2, 3, 4, 6
-	destAddr, destPort, destWeight, destActive      = 1, 2, 4, 7
+	cmdGetService, cmdGetDest                                = 4, 8
+	attrService                                              = 1
+	svcFamily, svcProtocol, svcAddr, svcPort, sched          = 1, 2, 3, 4, 6
+	destAddr, destPort, destWeight, destActive, destInactive = 1, 2, 4, 7, 8
 )
 
 var ipProtocols = map[Protocol]uint16{TCP: unix.IPPROTO_TCP, UDP: unix.IPPROTO_UDP, SCTP: unix.IPPROTO_SCTP}
@@ -118,7 +118,7 @@ func (c ipvsClient) addServer(table map[Frontend]VirtualServer, service ipvsObje
 	dests, err := c.ask(cmdGetDest, unix.NLM_F_DUMP, serviceKey(f))
 	for _, dest := range dests {
 		table[f].RealServers[addrPort(dest[destAddr], dest[destPort])] = RealServer{
-			int(binary.NativeEndian.Uint32(dest[destWeight])), int(binary.NativeEndian.Uint32(dest[destActive])),
+			int(binary.NativeEndian.Uint32(dest[destWeight])), int(binary.NativeEndian.Uint32(dest[destActive])), int(binary.NativeEndian.Uint32(dest[destInactive])),
 		}
 	}
 	return err

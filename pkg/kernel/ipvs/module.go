@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -87,4 +88,17 @@ func (k *Kernel) HasScheduler(name model.Scheduler) (bool, error) {
 	default:
 		return false, err
 	}
+}
+
+// Scheduled returns how many flows of any protocol IPVS has balanced. The kernel's own total lags by seconds, so it adds up the CPUs'.
+func Scheduled() (flows uint64, err error) {
+	text, err := os.ReadFile("/proc/net/ip_vs_stats_percpu")
+	for line := range strings.Lines(string(text)) {
+		var cpu, conns, packets, replies, bytes, replyBytes uint64
+		// The line of rates has one column less.
+		if _, err := fmt.Sscanf(line, "%X %X %X %X %X %X", &cpu, &conns, &packets, &replies, &bytes, &replyBytes); err == nil {
+			flows += conns
+		}
+	}
+	return flows, err
 }

@@ -44,3 +44,8 @@ func (k *Kernel) SetTimeouts(configured Timeouts, conntrackTCP time.Duration) er
 		return h.SetConfig(&mobyipvs.Config{TimeoutTCP: configured.TCP, TimeoutTCPFin: configured.TCPFin, TimeoutUDP: configured.UDP})
 	})
 }
+
+// SetUDPTimeout applies to each flow from its next packet on.
+func (k *Kernel) SetUDPTimeout(timeout time.Duration) error {
+	return k.conn.Do(func(h *mobyipvs.Handle) error { return h.SetConfig(&mobyipvs.Config{TimeoutUDP: timeout}) })
+}

@@ -69,6 +69,8 @@ func (r firewall) guard() {
 
 func (r firewall) takeFlows() {
 	const fromOthers, fromNode, unserved = "arriving", "leaving", "unserved-port"
+	// Our own reset comes this way, since it belongs to a flow that was never translated.
+	r.add(firstLeaving, isReply, done)
 	for chain, next := range map[string]string{firstArriving: fromOthers, firstLeaving: fromNode} {
 		r.add(chain, r.to().in(Servers), goTo(next))
 		r.add(chain, r.to().in(Diverting), goTo(next))

@@ -65,16 +65,19 @@ tests:
           - {labels: '{alertname="IPVSProxyNeverSynced",instance="half-synced",ip_family="IPv6"}', value: 1}
           - {labels: '{alertname="IPVSProxyNodeMissing",instance="misnamed"}', value: 1}
 
-  - name: silence fires at once, and another failure only if it lasts
+  - name: silence and a flood fire at once, and another failure only if it lasts
     interval: 1m
     input_series:
       - {series: 'ipvsproxy_failing_watches{instance="cut-off",cause="silence"}', values: 0x9 3}
       - {series: 'ipvsproxy_failing_watches{instance="forbidden",cause="silence"}', values: 0x10}
       - {series: 'ipvsproxy_failing_watches{instance="forbidden",cause="error"}', values: 1x10}
       - {series: 'ipvsproxy_failing_watches{instance="server-restarts",cause="error"}', values: 0x8 3x1}
+      - {series: 'ipvsproxy_udp_flood{instance="flooded"}', values: 0x9 1}
+      - {series: 'ipvsproxy_udp_flood{instance="calm-again"}', values: 1x8 0x1}
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 10m
         exp_samples:
           - {labels: '{alertname="IPVSProxyAPIServerSilent",instance="cut-off"}', value: 1}
           - {labels: '{alertname="IPVSProxyCannotWatch",instance="forbidden"}', value: 1}
+          - {labels: '{alertname="IPVSProxyUDPFlood",instance="flooded"}', value: 1}

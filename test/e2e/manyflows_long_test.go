@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -59,4 +60,39 @@ func TestMoreMasqueradedFlowsThanPortsAboveTheNodePorts(t *testing.T) {
 	if arrived := sendFlows(t, c.Neighbour, svc.NodePort(c.A)[0], newSink(t, pod, port), flows); arrived != flows {
 		t.Errorf("%d of %d flows arrived", arrived, flows)
 	}
+}
+
+func TestFloodOfUDPFlowsIsBounded(t *testing.T) {
+	const flows, conntrackLimit = 40_000, 4096
+	c, port := startOnA(t, lab.ProxyOptions{}), lab.NewPort()
+	n, pod := c.A, c.A.Pods[0]
+	flooded := lab.CreateService(t, lab.Ready(pod), lab.SingleStack(lab.IPv4), lab.Ports(lab.Port(lab.UDP, lab.ServicePort, port))).ClusterIP()[0]
+	other := lab.CreateService(t, lab.Ready(n.Pods[1], c.B.Pods[0]), lab.LoadBalancer)
+	n.Sync(t)
+	conns := hold(t, c.Outside.Via(n), every(other, n))
+	verifyFlows := keepFlowsBusy(t, pathsOver(c.Paths(n, every(other, n)), lab.UDP))
+	// A stream must be two seconds old for conntrack to spare it.
+	time.Sleep(4 * time.Second)
+	lab.SetConntrackMax(t, conntrackLimit)
+
+	most, alerted := 0, false
+	stop := repeat(t, time.Second, func(int) {
+		most = max(most, n.LookUpServer(t, flooded).RealServers[netip.AddrPortFrom(pod.Addrs[lab.IPv4], port)].InactiveConnections)
+		response, _ := n.GetLocal(metricsPort, "/metrics")
+		alerted = alerted || strings.Contains(response.Body, "\nipvsproxy_udp_flood 1\n")
+	})
+	arrived := sendFlows(t, n.Client, flooded, newSink(t, pod, port), flows)
+	stop()
+	t.Logf("%d of %d flows arrived, and IPVS held at most %d", arrived, flows, most)
+	if arrived < flows*9/10 || most > 5*conntrackLimit || !alerted {
+		t.Errorf("want nearly all to arrive, at most %d held, and the metric set, which is %v", 5*conntrackLimit, alerted)
+	}
+	verifyEcho(t, conns, 100)
+	verifyFlows()
+	lab.Eventually(t, func() error {
+		if timeouts := n.Run(t, "ipvsadm", "--list", "--timeout"); !strings.HasSuffix(timeouts, " 300\n") {
+			return errors.New("the UDP timeout is not back: " + timeouts)
+		}
+		return nil
+	})
 }

@@ -1,0 +1,109 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/metrics"
+)
+
+// IPVS's table of flows has no limit. While conntrack has room, it holds at most about ten times as many
+// as conntrack, which forgets a short UDP flow that much sooner. A full conntrack table makes room by
+// evicting such flows, and IPVS is then made to forget them sooner too.
+
+// floodTimeouts are the seconds that we choose from. Nobody else would, so the next start can tell what a killed run has left.
+var floodTimeouts = []time.Duration{113, 59, 29, 13, 7, 3}
+
+const (
+	floodCheck       = 2 * time.Second
+	kernelUDPTimeout = 5 * time.Minute
+)
+
+// load is what the tables have to bear.
+type load struct {
+	entries, limit int
+	flowsPerSecond float64
+}
+
+// udpTimeout returns the longest with which new flows add up to at most twice conntrack's limit.
+func (l load) udpTimeout(usual time.Duration) time.Duration {
+	fits := func(timeout time.Duration) bool { return timeout.Seconds()*l.flowsPerSecond <= 2*float64(l.limit) }
+	if l.limit == 0 || l.entries < l.limit*9/10 || fits(usual) {
+		return usual
+	}
+	for _, seconds := range floodTimeouts {
+		if fits(seconds * time.Second) {
+			return min(seconds*time.Second, usual)
+		}
+	}
+	return min(slices.Min(floodTimeouts)*time.Second, usual)
+}
+
+// floodGuard keeps IPVS's UDP timeout in step with the load.
+type floodGuard struct {
+	table          *ipvs.Kernel
+	usual, present time.Duration
+	scheduled      uint64
+	lookedAt       time.Time
+}
+
+// boundUDPFlows takes the configured timeout, or 0.
+func boundUDPFlows(ctx context.Context, configured time.Duration) {
+	g := &floodGuard{table: ipvs.New(), usual: configured}
+	wait.UntilWithContext(ctx, func(context.Context) {
+		if err := g.look(); err != nil {
+			klog.ErrorS(err, "Could not check for a flood of UDP flows")
+		}
+	}, floodCheck)
+}
+
+func (g *floodGuard) look() error {
+	entries, countErr := sysctl.Host.Read("proc/sys/net/netfilter/nf_conntrack_count")
+	limit, limitErr := sysctl.Host.Read("proc/sys/net/netfilter/nf_conntrack_max")
+	scheduled, err := ipvs.Scheduled()
+	if err = errors.Join(err, countErr, limitErr, g.start()); err != nil {
+		return err
+	}
+	now := load{entries: entries, limit: limit}
+	// Someone may have zeroed the counters.
+	if !g.lookedAt.IsZero() && scheduled > g.scheduled {
+		now.flowsPerSecond = float64(scheduled-g.scheduled) / time.Since(g.lookedAt).Seconds()
+	}
+	g.scheduled, g.lookedAt = scheduled, time.Now()
+	timeout := now.udpTimeout(g.usual)
+	if timeout == g.present {
+		return nil
+	}
+	if err := g.table.SetUDPTimeout(timeout); err != nil {
+		return err
+	}
+	g.present = timeout
+	metrics.SetUDPFlood(timeout < g.usual)
+	klog.InfoS("Set how long IPVS remembers a UDP flow", "timeout", timeout, "conntrackEntries", entries, "conntrackLimit", limit, "flowsPerSecond", int(now.flowsPerSecond))
+	return nil
+}
+
+func (g *floodGuard) start() error {
+	if g.present != 0 {
+		return nil
+	}
+	timeouts, err := g.table.Timeouts()
+	if err != nil {
+		return err
+	}
+	switch g.present = timeouts.UDP; {
+	case g.usual != 0:
+	case slices.Contains(floodTimeouts, g.present/time.Second):
+		g.usual = kernelUDPTimeout
+	default:
+		g.usual = g.present
+	}
+	return nil
+}
