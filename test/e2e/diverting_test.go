@@ -350,6 +350,13 @@ func TestDivertingOnANodeOfItsOwn(t *testing.T) {
 			t.Errorf("the node has the rules\n%s\nand one without a proxy has\n%s", got, want)
 		}
 	})
+	t.Run("OurTableCanBeListedAndLoaded", func(t *testing.T) {
+		// Debian's nftables service and firewall scripts save the whole ruleset, and load it at the next boot.
+		lab.CreateService(t, lab.Ready(pod), lab.LoadBalancer, lab.SourceRanges(append(c.Outside.Subnet.Strings(), "0.0.0.0/1", "192.0.2.1/32")...))
+		n.Sync(t)
+		saved := n.Run(t, "sh", "-ec", "nft list tables | grep ipvs-proxy | while read -r table; do nft list $table; done")
+		c.Neighbour.Run(t, "nft", "--file", lab.WriteFile(t, "saved.nft", saved))
+	})
 	t.Run("SparePortsStayWhenPortsAreAddedDuringARestart", func(t *testing.T) {
 		n.Proxy().Stop(t)
 		svc.Update(t, func(s *corev1.Service) {
@@ -364,12 +371,5 @@ func TestDivertingOnANodeOfItsOwn(t *testing.T) {
 				t.Errorf("%s now leads to %v", view, reals)
 			}
 		}
-	})
-	t.Run("OurTableCanBeListedAndLoaded", func(t *testing.T) {
-		// Debian's nftables service and firewall scripts save the whole ruleset, and load it at the next boot.
-		lab.CreateService(t, lab.Ready(pod), lab.LoadBalancer, lab.SourceRanges(append(c.Outside.Subnet.Strings(), "0.0.0.0/1", "192.0.2.1/32")...))
-		n.Sync(t)
-		saved := n.Run(t, "sh", "-ec", "nft list tables | grep ipvs-proxy | while read -r table; do nft list $table; done")
-		c.Neighbour.Run(t, "nft", "--file", lab.WriteFile(t, "saved.nft", saved))
 	})
 }

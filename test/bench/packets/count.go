@@ -4,7 +4,9 @@ package main
 
 import (
 	"errors"
+	"math"
 	"net/netip"
+	"runtime"
 	"slices"
 	"time"
 
@@ -40,7 +42,8 @@ func socket(t lab.T, h *lab.Host, kind int, at *unix.SockaddrInet4) (fd int) {
 }
 
 func listen(t lab.T, h *lab.Host) listeners {
-	l := listeners{socket(t, h, unix.SOCK_STREAM, &unix.SockaddrInet4{Port: port}), socket(t, h, unix.SOCK_DGRAM, &unix.SockaddrInet4{Port: port})}
+	at := &unix.SockaddrInet4{Addr: h.Addrs[lab.IPv4].As4(), Port: port}
+	l := listeners{socket(t, h, unix.SOCK_STREAM, at), socket(t, h, unix.SOCK_DGRAM, at)}
 	t.Cleanup(func() { closeAll(l.stream, l.datagram) })
 	check(t, unix.Listen(l.stream, unix.SOMAXCONN), "listening")
 	return l
@@ -102,6 +105,12 @@ func (c client) count(t lab.T, to netip.Addr, server listeners) cost {
 }
 
 func counted(t lab.T, work func() error) float64 {
+	// A signal would interrupt a call on a socket that has a time limit.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var before unix.Sigset_t
+	check(t, unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{math.MaxUint64}}, &before), "blocking signals")
+	defer func() { check(t, unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil), "allowing signals") }()
 	began := time.Now()
 	err := work()
 	took := time.Since(began)
