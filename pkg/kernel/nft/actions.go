@@ -87,6 +87,7 @@ func jump(chain string) statement {
 var (
 	// done ends our part at this hook. It overrides no other table.
 	done                = statement{&expr.Verdict{Kind: expr.VerdictAccept}}
+	back                = statement{&expr.Verdict{Kind: expr.VerdictReturn}}
 	drop                = statement{&expr.Verdict{Kind: expr.VerdictDrop}}
 	rejectWithReset     = statement{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}
 	masqueradeToAnyPort = statement{&expr.Masq{FullyRandom: true}}

@@ -82,12 +82,17 @@ type corrections struct {
 	countReceived bool
 }
 
+// Every packet meets the first match of each rule in a chain that the kernel calls.
+// So that match is the cheapest one that most packets fail, and rules that begin alike share it.
 var (
 	isReply    = direction.is(reply)
 	isFirst    = status.hasNone(word(confirmed)...)
-	isClose    = slices.Concat(over(model.TCP), tcpFlags.hasAny(finOrReset))
+	isClose    = slices.Concat(tcpFlags.hasAny(finOrReset), over(model.TCP))
 	isDiverted = slices.Concat(status.hasAny(word(dnat)...), direction.is(original))
 	isLabelled = labels.hasAny(label(toOutsideView | toInsideView)...)
+
+	arrivingReply     = branch{arriving, "arriving-reply", isReply, goTo}
+	leavingUnanswered = branch{leaving, "unanswered", state.hasNone(word(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED | expr.CtStateBitUNTRACKED)...), jump}
 
 	tcpSource      = portOf(model.TCP, sourcePort)
 	tcpDestination = portOf(model.TCP, destinationPort)
@@ -115,10 +120,10 @@ func (r corrections) restoreSource(p model.Protocol) {
 // from the same port. So such a reply is routed with destination port 0, and finds its socket afterwards.
 func (r corrections) avoidWrongSocket() {
 	const hide, restore = "hide-from-sockets", "restore-port"
-	isOwnReply := slices.Concat(labels.hasAny(label(fromThisNode)...), isReply)
+	isOwn := labels.hasAny(label(fromThisNode)...)
 	r.add(dialling, isFirst, status.hasNone(word(dnat)...), r.to().in(Frontends), addLabel(fromThisNode))
-	r.add(arriving, isOwnReply, jump(hide))
-	r.add(routedHere, isOwnReply, goTo(restore))
+	r.addTo(arrivingReply, isOwn, jump(hide))
+	r.add(routedHere, isReply, isOwn, goTo(restore))
 	for _, p := range []model.Protocol{model.TCP, model.UDP} {
 		r.add(hide, over(p), portOf(p, destinationPort).becomes(constant(0, 0)))
 		r.add(restore, over(p), portOf(p, destinationPort).becomes(r.client.port.value()))
@@ -129,21 +134,20 @@ func (r corrections) avoidWrongSocket() {
 // which would then expire and take that connection along. It passes IPVS with source port 0.
 func (r corrections) hideClashingCloses() {
 	const opening, closing, hide = "opening", "server-closing", "hide-from-ipvs"
-	for _, chain := range []string{leaving, delivering} {
-		r.add(chain, isFirst, over(model.TCP), r.frontend().in(Frontends), jump(opening))
-	}
+	opens := slices.Concat(isFirst, over(model.TCP), r.frontend().in(Frontends), jump(opening))
+	r.addTo(leavingUnanswered, opens)
+	r.add(delivering, opens)
 	r.add(opening, over(model.TCP), r.pair().countedIn(openPairs, 1), r.pair().countedIn(clashingPairs, 0))
 
-	for _, chain := range []string{arriving, answering} {
-		r.add(chain, isClose, isReply, goTo(closing))
-	}
+	r.addTo(arrivingReply, isClose, goTo(closing))
+	r.add(answering, isClose, isReply, goTo(closing))
 	r.add(closing, over(model.TCP), r.pair().in(clashingPairs), goTo(hide))
 	// Finding a key would also test its count, so this asks for the absence of one.
 	r.add(closing, over(model.TCP), r.pair().notIn(openPairs), done)
 	// A connection straight to the pod has no entry of its own.
 	r.add(closing, over(model.TCP), r.frontend().notIn(Frontends), goTo(hide))
 	r.add(hide, over(model.TCP), tcpSource.becomes(constant(0, 0)))
-	r.add(mendedReply, over(model.TCP), sourcePort.is(0, 0), r.source.becomes(r.dialled.addr.value()), tcpSource.becomes(r.dialled.port.value()))
+	r.add(mendedReply, sourcePort.is(0, 0), over(model.TCP), r.source.becomes(r.dialled.addr.value()), tcpSource.becomes(r.dialled.port.value()))
 }
 
 // informIPVS keeps IPVS's count of diverted connections right. After the first, conntrack sends
@@ -152,9 +156,10 @@ func (r corrections) informIPVS() {
 	const diverted, first, inform, missed = "diverted", "diverted-first", "inform-ipvs", "forgotten-by-ipvs"
 	r.add(arriving, isDiverted, goTo(diverted))
 	r.add(dialling, isDiverted, goTo(diverted))
+	r.add(diverted, isClose, status.hasAny(word(confirmed)...), goTo(inform))
+	r.add(diverted, labels.hasAny(label(handshakeShown)...), done)
 	r.add(diverted, isFirst, goTo(first))
-	r.add(diverted, isClose, goTo(inform))
-	r.add(diverted, labels.hasNone(label(handshakeShown)...), over(model.TCP), isLabelled, status.hasAny(word(assured)...), addLabel(handshakeShown), goTo(inform))
+	r.add(diverted, over(model.TCP), isLabelled, status.hasAny(word(assured)...), addLabel(handshakeShown), goTo(inform))
 	r.add(first, r.to().in(OutsideViews), addLabel(toOutsideView), done)
 	r.add(first, r.to().in(Views), addLabel(toInsideView))
 
@@ -203,9 +208,8 @@ func (r corrections) countForMetrics() {
 func (r corrections) endLoops() {
 	const passing = "passing"
 	// An endpoint may live on an external address. The hop counts of a flow that is diverted to it differ, and so do those of our copies.
-	unanswered := state.hasNone(word(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED | expr.CtStateBitUNTRACKED)...)
-	r.add(leaving, unanswered, key{r.destination}.in(ExternalAddresses), goTo(passing))
-	r.add(passing, status.hasAny(word(dnat)...), done)
+	r.addTo(leavingUnanswered, key{r.destination}.in(ExternalAddresses), goTo(passing))
+	r.add(passing, status.hasAny(word(dnat)...), back)
 	for class, passedInClass := range passedByHops {
 		inClass := r.hopLimit.masked(expr.CmpOpEq, []byte{hopClassBits}, []byte{byte(class << 1)})
 		r.add(passing, inClass, r.flow().in(passedFlows), r.flow().notIn(passedInClass), drop)

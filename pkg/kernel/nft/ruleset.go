@@ -33,6 +33,21 @@ func (r *ruleset) add(chain string, parts ...statement) {
 	r.chains[chain] = append(r.chains[chain], slices.Concat(parts...))
 }
 
+// branch is a chain for the packets of another that match.
+type branch struct {
+	from, name string
+	matches    statement
+	enter      func(chain string) statement
+}
+
+// addTo also adds the rule that leads to the branch, with its first rule.
+func (r *ruleset) addTo(b branch, parts ...statement) {
+	if r.chains[b.name] == nil {
+		r.add(b.from, b.matches, b.enter(b.name))
+	}
+	r.add(b.name, parts...)
+}
+
 // The keys that rules look up.
 
 func (f fields) from() key       { return key{f.source, protocol, sourcePort} }
