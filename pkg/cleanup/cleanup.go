@@ -52,6 +52,7 @@ func Run(options Options) []error {
 	for i, handles := range r.Kernels {
 		r.removeRules(handles)
 		if keepRecord {
+			r.removeFirewallRules(handles)
 			continue
 		}
 		r.removeTable(handles.Family, nft.FirewallName)
@@ -86,6 +87,9 @@ func (r *run) survey(handles kernel.Handles) takeover.Holdings {
 	all := takeover.Holdings{
 		Frontends: slices.Concat(ours.Frontends, theirs.Frontends), Locals: slices.Concat(ours.Locals, theirs.Locals),
 		Sets: slices.Concat(ours.Sets, theirs.Sets),
+	}
+	if handles.Rules == nil && len(all.Sets) > 0 {
+		r.failed(fmt.Errorf("%v chains: iptables does not work here; run this from the proxy's image", handles.Family))
 	}
 	slices.SortFunc(all.Frontends, model.Frontend.Compare)
 	slices.SortFunc(all.Locals, func(a, b vip.Local) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), a.Addr.Compare(b.Addr)) })
@@ -167,6 +171,13 @@ func (r *run) removeLocals(holdings []takeover.Holdings) {
 func (r *run) removeTable(family model.Family, name string) {
 	if found, err := nft.HasTable(family, name); !r.failed(err) && found {
 		r.remove(fmt.Sprintf("%v nftables table %s", family, name), func() error { return nft.DeleteTable(family, name) })
+	}
+}
+
+// removeFirewallRules leaves the sets, for a second run.
+func (r *run) removeFirewallRules(handles kernel.Handles) {
+	if found, err := nft.HasTable(handles.Family, nft.FirewallName); !r.failed(err) && found {
+		r.remove(fmt.Sprintf("%v rules of nftables table %s", handles.Family, nft.FirewallName), handles.Firewall.DeleteRules)
 	}
 }
 

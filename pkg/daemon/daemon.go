@@ -90,7 +90,8 @@ func (d *daemon) run(ctx context.Context) error {
 	if err := table.SetTimeouts(ipvs.Timeouts{TCP: d.cfg.TCPTimeout, TCPFin: d.cfg.TCPFinTimeout, UDP: d.cfg.UDPTimeout}, conntrack.Established); err != nil {
 		return fmt.Errorf("cannot set the IPVS timeouts (%w): use shorter ones", err)
 	}
-	go boundUDPFlows(ctx, d.cfg.UDPTimeout)
+	stopBounding := boundUDPFlows(ctx, d.cfg.UDPTimeout)
+	defer stopBounding()
 	go keepSysctls(ctx, d.cfg, d.families[0])
 	d.serveHealth(ctx)
 	recorder := events.Start(ctx, d.cfg.NodeName, d.tracker.CountNodes, client.CreateEvent)

@@ -57,9 +57,13 @@ func cleanUp(ctx context.Context, cfg *config.Config, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	var failures []error
-	options.Kernels, failures = kernelsToClean()
-	failures = append(failures, cleanup.Run(options)...)
+	options.Kernels = kernelsToClean()
+	failures := cleanup.Run(options)
+	if !cfg.DryRun && ipvs.Present() {
+		if err := (&floodGuard{table: ipvs.New()}).restore(); err != nil {
+			failures = append(failures, fmt.Errorf("the UDP timeout of a flood: %w", err))
+		}
+	}
 	if len(failures) > 0 {
 		return summarise(failures)
 	}
@@ -69,26 +73,21 @@ func cleanUp(ctx context.Context, cfg *config.Config, out io.Writer) error {
 	return nil
 }
 
-func kernelsToClean() (kernels []kernel.Handles, failures []error) {
+func kernelsToClean() (kernels []kernel.Handles) {
 	for _, family := range model.Families() {
 		if family == model.IPv6 && !sysctl.Host.IPv6Exists() {
 			continue
 		}
-		node := choice.Survey(family, model.Iptables)
-		handles := node.Handles
+		handles := choice.Survey(family, model.Iptables).Handles
 		if handles.Addresses = vip.New(); ipvs.Present() {
 			handles.IPVS = ipvs.New()
 		}
 		if nft.Available() {
 			handles.Firewall = nft.NewFirewall(family)
 		}
-		// On a kernel without ipsets, the iptables firewall has never run.
-		if handles.Rules == nil && handles.Sets != nil && (family == model.IPv4 || sysctl.Host.IPv6Enabled()) {
-			failures = append(failures, fmt.Errorf("%v chains: %w", family, node.NoIptables))
-		}
 		kernels = append(kernels, handles)
 	}
-	return kernels, failures
+	return kernels
 }
 
 func summarise(failures []error) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -54,14 +55,32 @@ type floodGuard struct {
 	lookedAt       time.Time
 }
 
-// boundUDPFlows takes the configured timeout, or 0.
-func boundUDPFlows(ctx context.Context, configured time.Duration) {
+// boundUDPFlows takes the configured timeout, or 0. The function stop puts the usual one back.
+func boundUDPFlows(ctx context.Context, configured time.Duration) (stop func()) {
 	g := &floodGuard{table: ipvs.New(), usual: configured}
-	wait.UntilWithContext(ctx, func(context.Context) {
-		if err := g.look(); err != nil {
-			klog.ErrorS(err, "Could not check for a flood of UDP flows")
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() {
+		wait.UntilWithContext(ctx, func(context.Context) {
+			if err := g.look(); err != nil {
+				klog.ErrorS(err, "Could not check for a flood of UDP flows")
+			}
+		}, floodCheck)
+		if err := g.restore(); err != nil {
+			klog.ErrorS(err, "Could not restore IPVS's timeout for UDP")
 		}
-	}, floodCheck)
+	})
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+func (g *floodGuard) restore() error {
+	if err := g.start(); err != nil || g.present == g.usual {
+		return err
+	}
+	return g.table.SetUDPTimeout(g.usual)
 }
 
 func (g *floodGuard) look() error {

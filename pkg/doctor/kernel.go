@@ -31,6 +31,9 @@ func (x *examination) modules() string {
 		firewall = model.Nftables
 	}
 	needed := slices.Concat([]string{x.cfg.Scheduler.Module()}, neededModules, modulesByFirewall[firewall])
+	if firewall == model.Nftables && slices.Contains(x.families, model.IPv6) {
+		needed = append(needed, "nft_reject_ipv6", "nft_fib_ipv6")
+	}
 	for _, name := range needed {
 		switch kmod.Find(name) {
 		case kmod.Missing:

@@ -84,7 +84,7 @@ var markUse = regexp.MustCompile(`-[mj] (mark|connmark|MARK|CONNMARK) (?:! )?--(
 
 func (x *examination) marks() string {
 	if !slices.Contains(x.firewalls[:], model.Iptables) {
-		return "the nftables firewall sets no mark"
+		return "the nftables firewall marks no Service's flows"
 	}
 	for _, backend := range slices.Concat(x.backends[:]...) {
 		for _, id := range slices.SortedFunc(maps.Keys(backend.Chains), func(a, b xtables.ChainID) int { return cmp.Compare(a.String(), b.String()) }) {

@@ -115,6 +115,7 @@ func TestDriftIsRepairedLoggedAndCounted(t *testing.T) {
 		{"RuleInserted", "rules", byFirewall("nft insert rule ip $TABLE source-ranges accept", "$IPTABLES -t raw -I IPVS-PROXY-GUARD -j RETURN")},
 		{"MasqueradeFlushed", "rules", byFirewall("nft flush chain ip6 $TABLE postrouting-nat", "$IP6TABLES -t nat -F POSTROUTING")},
 		{"RulesFlushed", "rules", byFirewall("nft flush ruleset", "$IPTABLES -t nat -F")},
+		{"JumpsFlushed", "rules", "$IP6TABLES -t nat -F PREROUTING"},
 		{"SetsFlushed", "set", byFirewall("nft flush set ip $TABLE servers; nft flush map ip6 $TABLE to-outside", "ipset flush")},
 		{"SetEntryReplaced", "set", byFirewall(
 			"nft add element ip $TABLE admitted { $BALANCER . tcp . 8080 . 198.51.101.0 . 198.51.101.255 }",

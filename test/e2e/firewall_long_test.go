@@ -74,3 +74,24 @@ func TestAutoFallsBackToIptables(t *testing.T) {
 	ask(t, c.A, "status", 0, `^Firewall: +iptables, since this kernel's nf_tables cannot run the firewall`)
 	ask(t, c.A, "doctor --firewall=nftables", 1, `^firewall +failure`, `^modules +failure +the module nft_masq is kept from loading`)
 }
+
+func TestNftablesWithoutItsGateInIptables(t *testing.T) {
+	lab.RemoveModule(t, "xt_connlabel")
+	c := startOnA(t, flags("--firewall=auto"))
+	port, pod := lab.NewPort(), c.B.Pods[0]
+	addHostPort(t, c.A, port, c.A.Pods[1])
+	svc := lab.CreateService(t, lab.Ready(pod), lab.LoadBalancer, onPort(port))
+	c.A.Sync(t)
+	ask(t, c.A, "status", 0, `^Firewall: +iptables, since .* xt_connlabel`)
+	load := lab.StartLoad(t, pathsOver(c.Paths(c.A, every(svc, c.A)), lab.TCP), 1)
+
+	c.A.Proxy().Stop(t)
+	c.A.StartProxy(t, flags(withNftables))
+	c.A.Sync(t)
+	load.VerifyNoLoss(t)
+	lab.Verify(t, allReach(c, every(svc, c.A), pod)...)
+	ask(t, c.A, "diff", 0)
+	if rules := c.A.Rules(t, lab.IPv4); !strings.Contains(rules, "KUBE-MARK-MASQ") || strings.Contains(rules, "IPVS-PROXY") {
+		t.Errorf("want KUBE-MARK-MASQ, and no other chain of ours, in:\n%s", rules)
+	}
+}

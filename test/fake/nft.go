@@ -133,8 +133,15 @@ func (f nftFirewall) Exists() (bool, error) {
 	return f.table.elements != nil, f.kernel.read("nft list tables")
 }
 
-func (f nftFirewall) TakesFlows() (bool, error) {
-	return f.table.rules != nil && !f.table.rules.Standby, f.kernel.read("nft list chains")
+func (f nftFirewall) ComesFirst() (bool, error) {
+	return f.table.rules != nil && !f.table.rules.Gated, f.kernel.read("nft list chains")
+}
+
+func (f nftFirewall) DeleteRules() error {
+	return f.commit("nft delete rules", func() error {
+		f.table.rules = nil
+		return nil
+	})
 }
 
 func (f nftFirewall) Declare() error {

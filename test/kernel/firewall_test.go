@@ -20,17 +20,17 @@ func TestFirewallTable(t *testing.T) {
 			{Set: nft.Hairpin, Key: f}, {Set: nft.Refused, Key: f},
 		}
 		// Ranges may overlap, and the rules for all their lengths must fit one transaction.
-		policy := nft.Policy{Guards: true, Standby: true, NodeRules: model.NodeRules{FlowBit: 1, Pods: model.PodDetector{Interface: "veth+"}}}
+		policy := nft.Policy{Guards: true, Gated: true, NodeRules: model.NodeRules{FlowBit: 1, Pods: model.PodDetector{Interface: "veth+"}}}
 		for length := range f.Addr.BitLen() + 1 {
 			elements, policy.RangeLengths[length] = append(elements, nft.Admission(f, netip.PrefixFrom(k.addr(255), length).Masked())), true
 		}
 		want(t, "elements of a table that is missing", len(must(table.List())(t)), 0)
 		want(t, "intact before it is written", must(table.Intact())(t), false)
 		wantErr(t, errors.Join(table.Declare(), table.Change(nil, elements), table.WriteRules(policy)), nil)
-		want(t, "takes flows on standby", must(table.TakesFlows())(t), false)
-		policy.Standby = false
+		want(t, "comes first with a gate", must(table.ComesFirst())(t), false)
+		policy.Gated = false
 		wantErr(t, table.WriteRules(policy), nil)
-		want(t, "takes flows", must(table.TakesFlows())(t), true)
+		want(t, "comes first", must(table.ComesFirst())(t), true)
 		want(t, "disturbed by its own writes", table.Disturbed(), false)
 		if got := must(table.Reader().List())(t); !sets.New(got...).Equal(sets.New(elements...)) {
 			t.Fatalf("got %v, want %v", got, elements)
@@ -48,6 +48,8 @@ func TestFirewallTable(t *testing.T) {
 
 		wantErr(t, other.WriteRules(nft.Policy{NodeRules: policy.NodeRules}), nil)
 		want(t, "intact with another's rules", must(table.Intact())(t), false)
+		wantErr(t, table.DeleteRules(), nil)
+		want(t, "elements without rules", len(must(table.List())(t)), len(elements)-1)
 		wantErr(t, table.Delete(), nil)
 		want(t, "exists", must(table.Exists())(t), false)
 	})

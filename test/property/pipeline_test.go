@@ -309,7 +309,10 @@ func (w *world) settle(t *rapid.T) {
 	w.setConnections(0)
 	w.process.Sync(true)
 	w.process.Pass(longestDrainCheck)
-	w.process.Check()
+	// The nftables firewall takes its time to try iptables again.
+	for range 40 {
+		w.process.Check()
+	}
 	cold := newKernel(t)
 	// Which spare port a view gets depends on history, so the cold start is told.
 	cold.CopyChains(w.kernel, func(id xtables.ChainID) bool {
@@ -374,18 +377,23 @@ func (w *world) watchWrites(t *rapid.T) {
 		}
 		for _, frontend := range w.kernel.Entries("IPVS-PROXY-4-ENTRANCES", "IPVS-PROXY-6-ENTRANCES") {
 			// Sets outlast their rules for a moment, in a switch to nftables.
-			if _, hooked := w.kernel.Chain(model.FamilyOf(frontend.Addr), xtables.ChainID{Table: xtables.NAT, Name: xtables.Prefix + "PREROUTING"}); hooked {
+			if w.hasNATRule(model.FamilyOf(frontend.Addr), "ENTRANCES") {
 				wantGuard(frontend, w.guarded(frontend) || w.guardedByNftables(frontend))
 			}
 		}
 		for _, family := range model.Families() {
 			for _, e := range w.kernel.Elements(family, nft.Diverting) {
-				if policy := w.kernel.Policy(family); policy != nil && !policy.Standby {
+				if policy := w.kernel.Policy(family); policy != nil && (!policy.Gated || w.hasNATRule(family, "connlabel")) {
 					wantGuard(e.Key, w.guardedByNftables(e.Key))
 				}
 			}
 		}
 	}
+}
+
+func (w *world) hasNATRule(family model.Family, word string) bool {
+	rules, hooked := w.kernel.Chain(family, xtables.ChainID{Table: xtables.NAT, Name: xtables.Prefix + "PREROUTING"})
+	return hooked && strings.Contains(strings.Join(rules, " "), word)
 }
 
 // in looks into the ipset, and the nftables set, of that name.

@@ -4,7 +4,6 @@ package choice
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipset"
@@ -89,9 +88,8 @@ func (n Node) Choose(asked model.Firewall) (Choice, error) {
 	if asked == model.Nftables {
 		return Choice{model.Nftables, flag}, nil
 	}
-	// If iptables cannot be listed, that firewall would fail too.
-	if dropping, _ := n.Rules.Dropping(); dropping["INPUT"] && slices.Contains([]kmod.State{kmod.Missing, kmod.Banned}, kmod.Find("xt_connlabel")) {
-		return Choice{model.Iptables, "the INPUT chain drops by default, and nftables would need the module xt_connlabel to pass it"}, nil
+	if state := kmod.Find("xt_connlabel"); state == kmod.Missing || state == kmod.Banned {
+		return Choice{model.Iptables, "nftables would need the module xt_connlabel to work beside other programs' iptables rules"}, nil
 	}
 	return Choice{model.Nftables, "the kernel can run it"}, nil
 }

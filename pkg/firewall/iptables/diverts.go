@@ -30,7 +30,7 @@ func (f *Firewall) ReadDiverts() error {
 		return nil
 	}
 	if f.kernel.Rules == nil {
-		return fmt.Errorf("%w: iptables does not work", firewall.ErrRules)
+		return fmt.Errorf("%w: iptables does not work here; run the proxy from its image, or reboot the node to clear the iptables firewall", firewall.ErrRules)
 	}
 	chains, err := f.kernel.Rules.Read(func(id xtables.ChainID) bool {
 		return id.Table == xtables.NAT && (strings.HasPrefix(id.Name, toInsideChain) || strings.HasPrefix(id.Name, toOutsideChain))
@@ -52,8 +52,7 @@ func (f *Firewall) writeDiverts(treatments []firewall.Treatment, adding bool) er
 	if err := f.ReadDiverts(); err != nil {
 		return err
 	}
-	diverts := f.Diverts()
-	views := diverts.All()
+	views := f.Diverts().All()
 	for _, t := range treatments {
 		if delete(views, t.Frontend); adding {
 			views[t.Frontend] = t.Views
@@ -64,12 +63,16 @@ func (f *Firewall) writeDiverts(treatments []firewall.Treatment, adding bool) er
 		return err
 	}
 	for _, t := range treatments {
-		f.countDivert(t.Frontend, diverts.Of(t.Frontend), -1)
-		f.countDivert(t.Frontend, views[t.Frontend], +1)
-		diverts.Set(t.Frontend, views[t.Frontend])
+		f.recordDivert(t.Frontend, views[t.Frontend])
 	}
 	f.repaired = f.repaired || outcome.Repaired
 	return nil
+}
+
+func (f *Firewall) recordDivert(frontend model.Frontend, views model.Views) {
+	f.countDivert(frontend, f.Diverts().Of(frontend), -1)
+	f.countDivert(frontend, views, +1)
+	f.Diverts().Set(frontend, views)
 }
 
 func (f *Firewall) countDivert(frontend model.Frontend, views model.Views, delta int32) {

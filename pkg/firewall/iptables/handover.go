@@ -3,9 +3,11 @@ package iptables
 import (
 	"errors"
 	"fmt"
+	"slices"
+
+	"k8s.io/klog/v2"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
-	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 )
 
 // Exists implements firewall.Firewall.
@@ -14,26 +16,23 @@ func (f *Firewall) Exists() (bool, error) {
 	return len(names) > 0, err
 }
 
-// Inherit implements firewall.Firewall. The nftables firewall goes on taking every new connection meanwhile.
+// Inherit implements firewall.Firewall. Our nat rules take the place of the gate in one step, so all that they need comes first.
 func (f *Firewall) Inherit(treatments []firewall.Treatment, settings firewall.Settings) error {
-	var first, afterRules []firewall.Treatment
-	for _, t := range treatments {
-		if t.Kind == firewall.Diverted || t.Kind == firewall.Entrance {
-			afterRules = append(afterRules, t)
-		} else {
-			first = append(first, t)
-		}
-	}
 	if _, _, err := f.Prepare(); err != nil {
 		return err
 	}
-	if err := errors.Join(f.Add(first)...); err != nil {
-		return err
+	for _, t := range treatments {
+		if t.Kind == firewall.Diverted {
+			f.recordDivert(t.Frontend, t.Views)
+		}
 	}
-	if _, err := f.Enforce(settings); err != nil {
-		return err
+	// The other firewall enforces the source ranges meanwhile.
+	f.enforced = true
+	err := errors.Join(f.Add(slices.DeleteFunc(treatments, func(t firewall.Treatment) bool { return t.Kind == firewall.Diverted }))...)
+	if f.enforced = false; err == nil {
+		_, err = f.Enforce(settings)
 	}
-	return errors.Join(f.Add(afterRules)...)
+	return err
 }
 
 // Withdraw implements firewall.Firewall. The Companion has deleted the chains.
@@ -43,9 +42,16 @@ func (f *Firewall) Withdraw(firewall.Settings) error {
 		return err
 	}
 	for _, name := range names {
-		if err := f.kernel.Sets.Destroy(name); err != nil {
-			return fmt.Errorf("destroying ipset %s, which no rule outside the chains %s* may use: %w", name, xtables.Prefix, err)
+		inUse := f.kernel.Sets.Destroy(name)
+		if inUse == nil {
+			continue
 		}
+		// An empty set misleads no later start.
+		entries, err := f.kernel.Sets.List(name)
+		if err = errors.Join(err, errors.Join(f.kernel.Sets.Delete(name, entries...)...)); err != nil {
+			return fmt.Errorf("emptying ipset %s, which cannot be destroyed (%w): %w", name, inUse, err)
+		}
+		klog.InfoS("Emptied an ipset that cannot be destroyed. If another program's rule needs it, set --firewall=iptables", "set", name, "cause", inUse)
 	}
 	return nil
 }

@@ -117,29 +117,30 @@ func (f *Firewall) restore() error {
 	return nil
 }
 
-// Enforce implements firewall.Firewall.
+// Enforce implements firewall.Firewall. The gate is written before the rules rely on it, and deleted after they have ceased to.
 func (f *Firewall) Enforce(settings firewall.Settings) ([]firewall.Change, error) {
-	if err := f.enforceInTable(settings); err != nil {
+	if err := f.ReadDiverts(); err != nil {
 		return f.takeChanges(), err
 	}
-	f.companion.Keep(settings.NodeRules)
-	return f.takeChanges(), nil
+	policy := f.policyFor(settings)
+	hasGate := f.companion.KeepWithGate(settings)
+	if policy.Gated = hasGate; !hasGate && settings.Standby {
+		// No flow passes a gate that does not exist. But an earlier run may have begun to remove the other proxy's rules.
+		comesFirst, err := f.table.ComesFirst()
+		if err != nil {
+			return f.takeChanges(), fmt.Errorf("%w with nftables: %w", firewall.ErrRules, err)
+		}
+		policy.Gated = !comesFirst
+	}
+	err := f.writeRules(policy)
+	if err == nil && !policy.Gated {
+		f.companion.KeepWithoutGate(settings)
+	}
+	return f.takeChanges(), err
 }
 
-func (f *Firewall) enforceInTable(settings firewall.Settings) error {
-	if err := f.ReadDiverts(); err != nil {
-		return err
-	}
-	policy := f.held.guarding(nft.Policy{NodeRules: settings.NodeRules, LabelsAccepted: f.companion.NeedsLabel()})
-	if settings.Standby {
-		// An earlier run may have begun to remove the other proxy's rules.
-		takesFlows, err := f.table.TakesFlows()
-		if err != nil {
-			return fmt.Errorf("%w with nftables: %w", firewall.ErrRules, err)
-		}
-		policy.Standby = !takesFlows
-	}
-	return f.writeRules(policy)
+func (f *Firewall) policyFor(settings firewall.Settings) nft.Policy {
+	return f.held.guarding(nft.Policy{NodeRules: settings.NodeRules, LabelsInput: f.companion.NeedsLabel()})
 }
 
 func (f *Firewall) writeRules(policy nft.Policy) error {

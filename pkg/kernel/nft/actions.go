@@ -15,9 +15,10 @@ import (
 // label returns conntrack labels, given as the last of their sixteen bytes.
 func label(bits byte) []byte { return append(make([]byte, 15), bits) }
 
-// The conntrack labels 122 to 127.
+// The conntrack labels 121 to 127.
 const (
-	accepted byte = 1 << (AcceptedLabel%8 + iota)
+	passedGate byte = 1 << (GateLabel%8 + iota)
+	toOurPort
 	toMasquerade
 	// fromThisNode is for the node's own flows that are not diverted.
 	fromThisNode

@@ -18,8 +18,10 @@ type Firewall interface {
 	// Declare makes the table and its sets, unless they exist.
 	Declare() error
 	WriteRules(Policy) error
-	// TakesFlows reports whether the rules that it has were written without Standby.
-	TakesFlows() (bool, error)
+	// ComesFirst reports whether it has rules that were written without Gated.
+	ComesFirst() (bool, error)
+	// DeleteRules leaves the sets.
+	DeleteRules() error
 	Delete() error
 	// Reader returns another handle, for a goroutine that only reads.
 	Reader() Firewall
@@ -28,18 +30,22 @@ type Firewall interface {
 // Policy is what the firewall's rules depend on.
 type Policy struct {
 	model.NodeRules
-	// Standby leaves new connections to the rules of another program.
-	Standby bool
+	// Gated lets other programs' nat rules go first, and diverts and masquerades only the flows that then have GateLabel.
+	// Without it, no other program's nat rule sees a flow to our ports.
+	Gated bool
 	// Guards says that the set Guarded is in use, and RangeLengths which prefix lengths Admitted has.
 	// Without guards, no chain of the firewall sees more than a flow's first packet.
 	Guards       bool
 	RangeLengths [129]bool
-	// LabelsAccepted puts AcceptedLabel on the flows to our ports.
-	LabelsAccepted bool
+	// LabelsInput puts OurPortLabel on flows that were open before the rules, and on those to the ports in Open.
+	LabelsInput bool
 }
 
-// AcceptedLabel is the conntrack label by which another table can tell the flows to our ports.
-const AcceptedLabel = 122
+// The conntrack labels that we share with iptables. We set OurPortLabel on the flows to our ports, and a rule there answers with GateLabel.
+const (
+	GateLabel    = 121
+	OurPortLabel = 122
+)
 
 // The sets of the firewall. Those without a comment have frontends.
 const (
@@ -89,9 +95,12 @@ func NewFirewall(family model.Family) FirewallTable {
 
 // TryFirewall reports whether the kernel can run every rule that the firewall may need. It writes nothing.
 func TryFirewall(family model.Family) error {
-	policy := Policy{NodeRules: model.NodeRules{Pods: model.PodDetector{Interface: "lo"}, FlowBit: 1}, Guards: true, LabelsAccepted: true}
+	policy := Policy{NodeRules: model.NodeRules{Pods: model.PodDetector{Interface: "lo"}, FlowBit: 1}, Guards: true, LabelsInput: true}
 	policy.RangeLengths[8] = true
-	return try(family, firewallSets(fieldsOf(family)), firewallRules(family, policy))
+	rules := firewallRules(family, policy)
+	// In a trial, an old kernel checks a rule's hook only if the rule stands right in the hooked chain.
+	rules.add(earlyArriving, rules.rejectAsUnreachable())
+	return try(family, firewallSets(fieldsOf(family)), rules)
 }
 
 // Reader implements Firewall.
@@ -112,11 +121,14 @@ func (t FirewallTable) WriteRules(policy Policy) error {
 	return t.writeRules(firewallRules(t.family, policy))
 }
 
-// TakesFlows implements Firewall.
-func (t FirewallTable) TakesFlows() (bool, error) {
+// ComesFirst implements Firewall.
+func (t FirewallTable) ComesFirst() (bool, error) {
 	chains, err := t.chainNames()
-	return slices.Contains(chains, firstArriving), err
+	return slices.Contains(chains, earlyArriving) && !slices.Contains(chains, lateArriving), err
 }
+
+// DeleteRules implements Firewall.
+func (t FirewallTable) DeleteRules() error { return t.writeRules(newRuleset(t.family, nil)) }
 
 // Delete implements Firewall.
 func (t FirewallTable) Delete() error { return DeleteTable(t.family, FirewallName) }

@@ -1,16 +1,20 @@
 package nft
 
 import (
+	"slices"
+
 	"github.com/google/nftables"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// The firewall's chains that the kernel calls. Those of type nat see only a flow's first
-// packet. They come before the nat table of iptables, which a translation of ours then skips.
+// The firewall's chains that the kernel calls. Those of type nat see only a flow's first packet, and only
+// until one of them has translated it. Those of iptables, and of kube-proxy in any mode, have priority -100.
 const (
-	firstArriving = "prerouting-nat"
-	firstLeaving  = "output-nat"
+	earlyArriving = "prerouting-early"
+	earlyLeaving  = "output-early"
+	lateArriving  = "prerouting-late"
+	lateLeaving   = "output-late"
 	firstSent     = "postrouting-nat"
 	guardArriving = "prerouting-guard"
 	guardLeaving  = "output-guard"
@@ -18,8 +22,10 @@ const (
 )
 
 var firewallHooks = map[string]hook{
-	firstArriving: {nftables.ChainTypeNAT, nftables.ChainHookPrerouting, -150},
-	firstLeaving:  {nftables.ChainTypeNAT, nftables.ChainHookOutput, -150},
+	earlyArriving: {nftables.ChainTypeNAT, nftables.ChainHookPrerouting, -150},
+	earlyLeaving:  {nftables.ChainTypeNAT, nftables.ChainHookOutput, -150},
+	lateArriving:  {nftables.ChainTypeNAT, nftables.ChainHookPrerouting, -95},
+	lateLeaving:   {nftables.ChainTypeNAT, nftables.ChainHookOutput, -95},
 	firstSent:     {nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 95},
 	guardArriving: {nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -190},
 	guardLeaving:  {nftables.ChainTypeFilter, nftables.ChainHookOutput, -190},
@@ -37,15 +43,13 @@ type firewall struct {
 func firewallRules(family model.Family, policy Policy) *ruleset {
 	r := firewall{newRuleset(family, firewallHooks), policy}
 	r.masquerade()
-	if !policy.Standby {
-		r.takeFlows()
-	}
+	r.takeFlows()
 	if policy.Guards {
 		r.guard()
 	}
-	if policy.LabelsAccepted {
-		r.add(accepting, r.to().in(Servers), addLabel(accepted), done)
-		r.add(accepting, r.to().in(Open), addLabel(accepted))
+	if policy.LabelsInput {
+		r.add(accepting, r.to().in(Servers), addLabel(toOurPort), done)
+		r.add(accepting, r.to().in(Open), addLabel(toOurPort))
 	}
 	return r.ruleset
 }
@@ -67,20 +71,36 @@ func (r firewall) guard() {
 	r.add(judge, drop)
 }
 
+// dispatch sends the flows to frontends, and those to other ports of our addresses, on their ways.
+func (r firewall) dispatch(chain string, toFrontend, toOtherPort statement) {
+	r.add(chain, r.to().in(Servers), toFrontend)
+	r.add(chain, r.to().in(Diverting), toFrontend)
+	r.add(chain, key{r.destination}.in(Claimed), toOtherPort)
+}
+
 func (r firewall) takeFlows() {
-	const fromOthers, fromNode, unserved = "arriving", "leaving", "unserved-port"
+	const fromOthers, fromNode, unserved, notOurs = "arriving", "leaving", "unserved-port", "left-to-others"
 	// Our own reset comes this way, since it belongs to a flow that was never translated.
-	r.add(firstLeaving, isReply, done)
-	for chain, next := range map[string]string{firstArriving: fromOthers, firstLeaving: fromNode} {
-		r.add(chain, r.to().in(Servers), goTo(next))
-		r.add(chain, r.to().in(Diverting), goTo(next))
-		r.add(chain, key{r.destination}.in(Claimed), goTo(unserved))
+	r.add(earlyLeaving, isReply, done)
+	if r.Gated {
+		r.add(lateLeaving, isReply, done)
+		r.add(notOurs, r.to().in(Dropped), r.to().notIn(Split), drop)
+	}
+	for _, way := range []struct{ early, late, next string }{{earlyArriving, lateArriving, fromOthers}, {earlyLeaving, lateLeaving, fromNode}} {
 		// A view on a spare port is refused, since a flow that is diverted to it does not come here again.
-		r.add(next, r.to().in(Refused), goTo(refusing))
-		r.add(next, r.to().in(Paused), drop)
+		r.add(way.next, r.to().in(Refused), goTo(refusing))
+		r.add(way.next, r.to().in(Paused), drop)
+		if !r.Gated {
+			r.dispatch(way.early, goTo(way.next), goTo(unserved))
+			continue
+		}
+		noted := slices.Concat(addLabel(toOurPort), done)
+		r.dispatch(way.early, noted, noted)
+		r.add(way.late, labels.hasNone(label(toOurPort)...), done)
+		r.dispatch(way.late, goTo(way.next), goTo(unserved))
+		r.add(way.next, labels.hasNone(label(passedGate)...), goTo(notOurs))
 	}
 	r.add(unserved, r.to().notIn(Open), goTo(refusing))
-	r.add(unserved, r.keepDestination())
 	// A reset is not rate-limited.
 	r.add(refusing, over(model.TCP), rejectWithReset)
 	r.add(refusing, r.rejectAsUnreachable())
@@ -96,8 +116,12 @@ func (r firewall) takeFlows() {
 	for _, chain := range []string{fromOthers, fromNode} {
 		r.add(chain, r.to().in(Dropped), drop)
 		r.divert(chain, ToOutside, r.to().in(Diverting))
+	}
+	if !r.Gated {
 		// This keeps hostPort rules, for which every local address is the node's, off our addresses.
-		r.add(chain, r.keepDestination())
+		for _, chain := range []string{fromOthers, fromNode, unserved} {
+			r.add(chain, r.keepDestination())
+		}
 	}
 }
 

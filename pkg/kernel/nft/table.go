@@ -129,10 +129,18 @@ func (t *table) writeRules(rules *ruleset) error {
 	if err != nil {
 		return err
 	}
+	var before uint64
+	if t.events != nil {
+		before = t.version()
+	}
 	if err := t.declare(func(b *batch) { b.replaceRules(rules, present) }, func(b *batch) { b.replaceRules(rules, nil) }); err != nil {
 		return err
 	}
 	written, err := t.hashRules()
+	if t.events != nil && t.version() > before+1 {
+		// The listing may show another program's change.
+		written = 0
+	}
 	t.written.Store(written)
 	return err
 }
