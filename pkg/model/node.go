@@ -62,12 +62,3 @@ const (
 	Iptables     Firewall = "iptables"
 	Nftables     Firewall = "nftables"
 )
-
-// PortRange includes both of its ends.
-type PortRange struct{ First, Last uint16 }
-
-// Masquerade picks from both of these. They leave out the usual NodePort range, so that a reply is not taken for a request.
-var (
-	LowMasqueradePorts  = PortRange{1024, 29999}
-	HighMasqueradePorts = PortRange{32768, 65535}
-)

@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"net/netip"
-	"strings"
 	"testing"
 	"time"
 
@@ -40,10 +39,8 @@ func TestSetWithMoreThan65536Entries(t *testing.T) {
 	large := lab.CreateService(t, lab.Ready(pod), lab.LoadBalancer, lab.Ports(servicePorts...), lab.SourceRanges(sources...))
 	c.A.Sync(t)
 	t.Logf("%d entries took %v", ports*ranges, time.Since(started).Round(time.Millisecond))
-	listing := c.A.Run(t, "sh", "-ec", byFirewall("nft list set ip ipvs-proxy-firewall admitted", "ipset list IPVS-PROXY-4-ALLOWED"))
-	if entries := strings.Count(listing, byFirewall(" . tcp . ", ",tcp:")); entries != ports*ranges {
-		t.Errorf("want %d entries, got %d", ports*ranges, entries)
-	}
+	// It reads the set from the kernel.
+	ask(t, c.A, "diff", 0)
 
 	// A restart must read the whole set, and a later Service must find room in it.
 	proxy.Restart(t)

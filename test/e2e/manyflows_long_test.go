@@ -16,7 +16,7 @@ import (
 // sendFlows sends one datagram from each of so many ports, and waits for it to arrive. It returns how many did.
 func sendFlows(t *testing.T, client *lab.Host, to lab.Frontend, sink *net.UDPConn, flows int) (arrived int) {
 	t.Helper()
-	const firstPort, mostLost = 10_000, 10
+	const firstPort, mostLost = 20_000, 10
 	check(t, client.Do(func() error {
 		for i := 0; i < flows && i-arrived < mostLost; i++ {
 			from := netip.AddrPortFrom(client.Addrs[to.Family()], uint16(firstPort+i))
@@ -30,6 +30,8 @@ func sendFlows(t *testing.T, client *lab.Host, to lab.Frontend, sink *net.UDPCon
 			}
 			if _, err := sink.Read(make([]byte, 1)); err == nil {
 				arrived++
+			} else {
+				t.Logf("flow %d was lost", i)
 			}
 		}
 		return nil
@@ -81,7 +83,7 @@ func TestFloodOfUDPFlowsIsBounded(t *testing.T) {
 		response, _ := n.GetLocal(metricsPort, "/metrics")
 		alerted = alerted || strings.Contains(response.Body, "\nipvsproxy_udp_flood 1\n")
 	})
-	arrived := sendFlows(t, n.Client, flooded, newSink(t, pod, port), flows)
+	arrived := sendFlows(t, n.AddPod(t, "flooder"), flooded, newSink(t, pod, port), flows)
 	stop()
 	t.Logf("%d of %d flows arrived, and IPVS held at most %d", arrived, flows, most)
 	if arrived < flows*9/10 || most > 5*conntrackLimit || !alerted {

@@ -24,7 +24,7 @@ type Firewall struct {
 
 	// sizes has the number of entries that each set should have.
 	sizes [setCount]int
-	// lowGuards counts the guarded frontends whose port masquerade could pick from its lower range.
+	// lowGuards counts the guarded frontends whose port masquerade could pick from its lower ranges.
 	lowGuards int
 	// diverts are those that the kernel has. Readers share them.
 	diverts     *atomic.Pointer[model.Diverts]

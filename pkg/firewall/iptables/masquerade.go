@@ -49,10 +49,11 @@ func (w ruleWriter) masquerading() []xtables.Chain {
 	}
 	masquerade := plain(xtables.NAT, masqueradeChain)
 	for _, protocol := range model.Protocols() {
-		if w.lowPorts {
-			masquerade.Rules = append(masquerade.Rules, rule("-p", protocol.String(), "-m statistic --mode random --probability 0.5", masqueradeTo(model.LowMasqueradePorts)))
+		for _, ports := range model.MasqueradePorts {
+			if w.lowPorts || ports.Chance == 1 {
+				masquerade.Rules = append(masquerade.Rules, rule("-p", protocol.String(), masqueradeTo(ports)))
+			}
 		}
-		masquerade.Rules = append(masquerade.Rules, rule("-p", protocol.String(), masqueradeTo(model.HighMasqueradePorts)))
 	}
 	masquerade.Rules = append(masquerade.Rules, "-j MASQUERADE --random-fully")
 	return []xtables.Chain{
@@ -67,7 +68,11 @@ func (w ruleWriter) masquerading() []xtables.Chain {
 }
 
 func masqueradeTo(ports model.PortRange) string {
-	return fmt.Sprintf("-j MASQUERADE --random-fully --to-ports %d-%d", ports.First, ports.Last)
+	chance := ""
+	if ports.Chance < 1 {
+		chance = fmt.Sprintf("-m statistic --mode random --probability %.4f", ports.Chance)
+	}
+	return rule(chance, fmt.Sprintf("-j MASQUERADE --random-fully --to-ports %d-%d", ports.First, ports.Last))
 }
 
 func (w ruleWriter) marks() (markPacket, markFlow string) {

@@ -103,8 +103,9 @@ func (f *Firewall) write(treatments []firewall.Treatment, delta int) []error {
 	return outcomes
 }
 
+// isLow reports whether a port is in one of the ranges that masquerade can do without.
 func isLow(e ipset.Entry) bool {
-	return e.Port >= model.LowMasqueradePorts.First && e.Port <= model.LowMasqueradePorts.Last
+	return slices.ContainsFunc(model.MasqueradePorts, func(r model.PortRange) bool { return r.Chance < 1 && e.Port >= r.First && e.Port <= r.Last })
 }
 
 func (f *Firewall) countLowGuards(guarded []ipset.Entry) {

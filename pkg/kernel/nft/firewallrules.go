@@ -190,8 +190,9 @@ func (r firewall) masquerade() {
 
 	r.add(masquerading, addLabel(toMasquerade))
 	for _, p := range model.Protocols() {
-		r.add(masquerading, over(p), everyOtherPacket, masqueradeTo(model.LowMasqueradePorts))
-		r.add(masquerading, over(p), masqueradeTo(model.HighMasqueradePorts))
+		for _, ports := range model.MasqueradePorts {
+			r.add(masquerading, over(p), byChance(ports.Chance), masqueradeTo(ports))
+		}
 	}
 	r.add(masquerading, masqueradeToAnyPort)
 }

@@ -59,13 +59,19 @@ var (
 	flowMark  = tracked(nftables.TypeMark, expr.CtKeyMARK, original)
 )
 
-var (
-	everyOtherPacket           = meta(nftables.TypeInteger, expr.MetaKeyPRANDOM).hasAny(word(1)...)
-	notAddressedToItsInterface = statement{
-		&expr.Fib{Register: register, FlagDADDR: true, FlagIIF: true, ResultADDRTYPE: true},
-		&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: word(unix.RTN_LOCAL)},
+var notAddressedToItsInterface = statement{
+	&expr.Fib{Register: register, FlagDADDR: true, FlagIIF: true, ResultADDRTYPE: true},
+	&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: word(unix.RTN_LOCAL)},
+}
+
+// byChance matches that share of packets.
+func byChance(share float64) statement {
+	if share == 1 {
+		return nil
 	}
-)
+	below := binary.BigEndian.AppendUint32(nil, uint32(share*(1<<32)))
+	return statement{&expr.Meta{Key: expr.MetaKeyPRANDOM, Register: register}, &expr.Cmp{Op: expr.CmpOpLt, Register: register, Data: below}}
+}
 
 const loopbackIndex = 1
 
