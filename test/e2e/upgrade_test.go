@@ -38,6 +38,10 @@ func upgradeFromV1(t *testing.T, binding, omit string) (*lab.Node, []*lab.Servic
 	for _, options := range [][]lab.Option{nil, {lab.ExternalLocal}, {lab.ExternalLocal, lab.InternalLocal}} {
 		svc := lab.CreateService(t, endpoints, append(options, lab.EveryFrontend)...)
 		services, paths = append(services, svc), append(paths, c.Paths(n, every(svc, n))...)
+		// Without a pod detector, nobody masquerades an outside client of a ClusterIP, so another node's pod cannot answer it.
+		paths = slices.DeleteFunc(paths, func(p lab.Path) bool {
+			return omit != "" && p.Client.Node == nil && slices.Contains(svc.ClusterIP(), p.To)
+		})
 	}
 	ranges := lab.SourceRanges(c.Outside.Subnet.Strings()...)
 	for _, policy := range []lab.Option{lab.ExternalCluster, lab.ExternalLocal} {

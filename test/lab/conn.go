@@ -210,6 +210,9 @@ func (c *Conn) Ask(wait time.Duration) (Answer, error) { return c.AskWith(2, wai
 
 // AskWith is Ask with a datagram of so many bytes.
 func (c *Conn) AskWith(size int, wait time.Duration) (Answer, error) {
+	if err := c.socket.SetDeadline(time.Now().Add(wait)); err != nil {
+		return Answer{}, err
+	}
 	// A local firewall's verdict fails the write. Whether it dropped or
 	// rejected shows in the read.
 	if _, err := c.socket.Write(bytes.Repeat([]byte("?"), size)); err != nil && !errors.Is(err, unix.EPERM) {
