@@ -7,35 +7,48 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"sync"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
 )
 
-// sendFlows sends one datagram from each of so many ports, and waits for it to arrive. It returns how many did.
+// sendFlows sends one datagram from each of so many ports, and returns how many arrive.
 func sendFlows(t *testing.T, client *lab.Host, to lab.Frontend, sink *net.UDPConn, flows int) (arrived int) {
 	t.Helper()
-	const firstPort, mostLost = 20_000, 10
-	check(t, client.Do(func() error {
-		for i := 0; i < flows && i-arrived < mostLost; i++ {
+	const firstPort = 20_000
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		for buffer := make([]byte, 1); ; arrived++ {
+			if _, err := sink.Read(buffer); err != nil {
+				return
+			}
+		}
+	})
+	err := client.Do(func() error {
+		for i := range flows {
 			from := netip.AddrPortFrom(client.Addrs[to.Family()], uint16(firstPort+i))
 			conn, err := net.DialUDP("udp", net.UDPAddrFromAddrPort(from), net.UDPAddrFromAddrPort(to.Addr))
 			if err != nil {
 				return err
 			}
 			_, err = conn.Write([]byte{0})
-			if err = errors.Join(err, conn.Close(), sink.SetReadDeadline(time.Now().Add(2*time.Second))); err != nil {
+			if err = errors.Join(err, conn.Close()); err != nil {
 				return err
 			}
-			if _, err := sink.Read(make([]byte, 1)); err == nil {
-				arrived++
-			} else {
-				t.Logf("flow %d was lost", i)
+			if i == 0 {
+				// Little is queued while the neighbours are being resolved.
+				time.Sleep(time.Second)
 			}
 		}
 		return nil
-	}))
+	})
+	err = errors.Join(err, sink.SetReadDeadline(time.Now().Add(3*time.Second)))
+	reading.Wait()
+	check(t, err)
 	return arrived
 }
 
@@ -46,6 +59,9 @@ func newSink(t *testing.T, pod *lab.Host, port uint16) (sink *net.UDPConn) {
 		return err
 	}))
 	t.Cleanup(func() { sink.Close() })
+	raw, err := sink.SyscallConn()
+	check(t, err)
+	check(t, raw.Control(func(fd uintptr) { check(t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 64<<20)) }))
 	return sink
 }
 
@@ -86,8 +102,9 @@ func TestFloodOfUDPFlowsIsBounded(t *testing.T) {
 	arrived := sendFlows(t, n.AddPod(t, "flooder"), flooded, newSink(t, pod, port), flows)
 	stop()
 	t.Logf("%d of %d flows arrived, and IPVS held at most %d", arrived, flows, most)
-	if arrived < flows*9/10 || most > 5*conntrackLimit || !alerted {
-		t.Errorf("want nearly all to arrive, at most %d held, and the metric set, which is %v", 5*conntrackLimit, alerted)
+	// Conntrack drops a new flow whenever it finds no old one to evict.
+	if bound := 4 * conntrackLimit; arrived <= bound || most > bound || !alerted {
+		t.Errorf("want more than %d to arrive, no more than that held, and the metric set, which is %v", bound, alerted)
 	}
 	verifyEcho(t, conns, 100)
 	verifyFlows()
