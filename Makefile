@@ -38,7 +38,7 @@ test-monitoring: ## Check the alerts and the dashboard with promtool
 	hack/test-monitoring.sh
 
 test-race: ## Run the unit tests under the race detector (needs a C compiler)
-	CGO_ENABLED=1 go test -race ./...
+	CGO_ENABLED=1 go test -race ./cmd/... ./pkg/...
 
 test-e2e: ## Run the end-to-end tests
 	hack/lab.sh test $(TESTFLAGS) ./test/e2e

@@ -1,9 +1,9 @@
-# The benchmark. Its variables, with their defaults:
+# The variables of bench-changes, with their defaults:
 #
 #   BENCH_SIZES=100,2000     Service counts
 #   BENCH_PROXIES=ipvs-proxy,floor,ipvs,iptables,nftables
 #                            in this order; the last three are kube-proxy's modes
-#   BENCH_ROWS=cold,change,new,burst,sustained,restart,memory,idle,cleanup,handshake,traffic,large,slow-pod
+#   BENCH_ROWS=cold,change,new,burst,sustained,restart,memory,idle,cleanup,large,slow-pod
 #   BENCH_SMALL_ROWS=cold,change,new
 #                            those of the rows that are measured below the largest size too
 #   BENCH_START_LIMIT=90s,@large=20s
@@ -22,10 +22,12 @@
 # The two limits and the budget take a list of [[PROXY][@SIZE]=]TIME, which is
 # added to the default. The last entry that applies wins: 60s,nftables@10000=8m
 
-.PHONY: bench bench-packets bench-table
+.PHONY: bench bench-changes bench-packets bench-table
+
+bench: bench-packets bench-changes ## Run both benchmarks
 
 # GOGC lets the API server take writes faster. It does not reach the guest.
-bench: ## Measure ipvs-proxy, kube-proxy's three modes and the floor (variables: test/bench.mk)
+bench-changes: ## Time ipvs-proxy, kube-proxy's three modes and the floor (variables: test/bench.mk)
 	@timeout=$$(go run ./test/bench/report timeout) && \
 		GOGC=300 LAB_TIMEOUT=$$timeout LAB_MEMORY=$${LAB_MEMORY:-6144} LAB_BESIDE_API=test/bench/host.sh hack/lab.sh run ./test/bench
 

@@ -26,12 +26,10 @@ type trial struct {
 	size  int
 
 	// node runs the program. Its client pod sends the probes, and its first pod
-	// is every endpoint. bare is a node like it, with no proxy.
-	node, bare *lab.Node
-	// listener accepts connections to any endpoint.
-	listener int
-	process  *lab.Process
-	log      []byte
+	// is every endpoint.
+	node    *lab.Node
+	process *lab.Process
+	log     []byte
 
 	// deadline ends the program's budget.
 	deadline time.Time
@@ -55,8 +53,6 @@ type step struct {
 var steps = []step{
 	{results.Change, (*trial).measureChange, true},
 	{results.Large, (*trial).measureLarge, true},
-	{results.Handshake, (*trial).measureHandshake, true},
-	{results.Traffic, (*trial).measureTraffic, true},
 	// After the burst, a node is not idle until its old endpoints have drained.
 	{results.Idle, (*trial).measureIdle, false},
 	{results.Burst, (*trial).measureBurst, true},
@@ -92,11 +88,7 @@ func (tr *trial) announce(t lab.T) {
 		rows = append(rows, results.Cold)
 	}
 	for _, s := range tr.steps() {
-		if s.row == results.Traffic {
-			rows = append(rows, results.HostTCP, results.HostUDP, results.ForwardedTCP, results.ForwardedUDP)
-		} else {
-			rows = append(rows, s.row)
-		}
+		rows = append(rows, s.row)
 	}
 	for _, row := range rows {
 		tr.results.Put(results.Figure{Proxy: tr.proxy, Size: tr.size, Row: row, NotReached: true})
@@ -123,7 +115,7 @@ func (tr *trial) run(t lab.T) {
 
 // reserveDuring keeps time for a peer's restart, which a target needs, from the rows that none needs.
 func (tr *trial) reserveDuring(row results.Row) time.Duration {
-	spare := row == results.Traffic || row == results.New || row == results.Idle && tr.proxy != results.IPVS
+	spare := row == results.New || row == results.Idle && tr.proxy != results.IPVS
 	if !spare || !tr.proxy.IsPeer() || !tr.wants(results.Restart) {
 		return 0
 	}
@@ -132,7 +124,7 @@ func (tr *trial) reserveDuring(row results.Row) time.Duration {
 
 func (tr *trial) buildNodes() {
 	c := lab.NewCluster(tr.t, lab.ClusterOptions{})
-	tr.node, tr.bare = c.A, c.B
+	tr.node = c.A
 	tr.lastNode = new(tr.node.Witness(tr.t))
 	tr.releaseQuickly()
 
@@ -143,7 +135,7 @@ func (tr *trial) buildNodes() {
 		Dst: endpoints, Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: netlink.SCOPE_HOST, LinkIndex: loopback,
 	}), "giving the backend every endpoint's address")
 	check(tr.t, tr.node.Netlink.RouteAdd(&netlink.Route{Dst: endpoints, Gw: backend.Addrs[lab.IPv4].AsSlice()}), "routing to the backend")
-	tr.listener = tr.listen(backend, unix.SOCK_STREAM, workload.TargetPort)
+	tr.listen(backend, workload.TargetPort)
 
 	// This also fills the neighbour tables.
 	p := tr.newProber()

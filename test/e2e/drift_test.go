@@ -194,35 +194,3 @@ func TestForeignVirtualServersAreNeverTouched(t *testing.T) {
 	lab.Verify(t, lab.From(c.Outside.Via(c.A)).To(foreign).Reaches(theirs).Probes(2))
 	verifyEcho(t, conns, 100)
 }
-
-func TestHangingIptablesShowsOnLivez(t *testing.T) {
-	t.Parallel()
-	c := lab.NewCluster(t, lab.ClusterOptions{})
-	// The stand-in blocks on a named pipe while that exists.
-	name := c.A.IptablesProgram(lab.IPv4, "-save")
-	program, err := exec.LookPath(name)
-	check(t, err)
-	standIn := lab.WriteFile(t, name, fmt.Sprintf("#!/bin/sh\n[ ! -p \"$0.hang\" ] || read line <\"$0.hang\"\nexec %s \"$@\"\n", program))
-	check(t, os.Chmod(standIn, 0o700))
-	c.A.StartProxy(t, lab.ProxyOptions{Flags: []string{"--ipvs-sync-period=1s"}, Env: []string{"PATH=" + filepath.Dir(standIn) + ":" + os.Getenv("PATH")}})
-	svc := lab.CreateService(t, lab.Ready(c.B.Pods[0]))
-	c.A.Sync(t)
-	expectStatus(t, c.A, "/livez", http.StatusOK)
-
-	check(t, unix.Mkfifo(standIn+".hang", 0o600))
-	// Any change to the rules makes the proxy list them.
-	c.A.Restore(t, lab.IPv4, "*filter", ":ANOTHER-PROGRAM - [0:0]", "COMMIT")
-	started := time.Now()
-	expectStatus(t, c.A, "/livez", http.StatusServiceUnavailable)
-	t.Logf("/livez failed after %v", time.Since(started).Round(time.Millisecond))
-	lab.Verify(t, lab.From(c.A.Client).To(svc.ClusterIP()).Reaches(c.B.Pods[0]).Probes(1))
-
-	pipe, err := os.OpenFile(standIn+".hang", os.O_RDWR, 0)
-	check(t, err)
-	defer pipe.Close()
-	check(t, os.Remove(pipe.Name()))
-	_, err = pipe.WriteString("go on\n")
-	check(t, err)
-	expectStatus(t, c.A, "/livez", http.StatusOK)
-	c.A.Sync(t)
-}

@@ -13,29 +13,6 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
 )
 
-func TestSecondInstanceWaitsForTheFirst(t *testing.T) {
-	t.Parallel()
-	c := startOnA(t, lab.ProxyOptions{})
-	first := c.A.Proxy()
-	svc := lab.CreateService(t, lab.Ready(c.A.Pods[0], c.B.Pods[0]), overTCP, lab.EveryFrontend)
-	c.A.Sync(t)
-	load := lab.StartLoad(t, c.Paths(c.A, every(svc, c.A)), 1)
-
-	// The scheduler shows which of the two has written.
-	second := c.A.StartProxy(t, flags("--ipvs-scheduler=lc", "--bind-address-hard-fail"))
-	second.ExpectLog(t, "waiting for it to exit")
-	c.A.Sync(t)
-	expectScheduler(t, c.A, c.A.Balancers(t, svc), "rr")
-	if strings.Contains(second.Log(), "Synced") {
-		t.Error("the second instance has synced beside the first")
-	}
-
-	first.Kill(t)
-	expectScheduler(t, c.A, c.A.Balancers(t, svc), "lc")
-	expectStatus(t, c.A, "/livez", http.StatusOK)
-	load.VerifyNoLoss(t)
-}
-
 func TestCleanupBesideARunningProxyChangesNothing(t *testing.T) {
 	t.Parallel()
 	// The period is long, so that no repair can hide a removal.

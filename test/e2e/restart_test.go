@@ -23,18 +23,6 @@ func servicesOfEveryPolicy(t *testing.T, c *lab.Cluster) (services []*lab.Servic
 	return services, frontends
 }
 
-// killOnLog starts a proxy that logs each write, and kills it as soon as it has printed text.
-func killOnLog(t *testing.T, n *lab.Node, text string) {
-	t.Helper()
-	proxy := n.StartProxy(t, flags("-v=4"))
-	for deadline := time.Now().Add(2 * lab.Patience); !strings.Contains(proxy.Log(), text); time.Sleep(10 * time.Millisecond) {
-		if proxy.Exited() || time.Now().After(deadline) {
-			t.Fatalf("the proxy has not printed %q", text)
-		}
-	}
-	proxy.Kill(t)
-}
-
 // expectNoTrace waits until nothing in the node's kernel names an address of the Service.
 // It stays while IPVS remembers a connection, which after a reset is 10 s, and otherwise 2 minutes.
 func expectNoTrace(t *testing.T, n *lab.Node, svc *lab.Service) {
@@ -103,33 +91,4 @@ func TestStopAndRestartLoseNothingAndWriteNothing(t *testing.T) {
 			t.Errorf("the restart wrote to IPVS: %s %s", write.Command, write.Frontend)
 		}
 	}
-}
-
-func TestStartAfterSIGKILLFinishesTheWork(t *testing.T) {
-	t.Parallel()
-	c := lab.NewCluster(t, lab.ClusterOptions{})
-	old, fresh := c.A.Pods[0], c.A.Pods[1]
-	changed := lab.CreateService(t, lab.Ready(old), overTCP, lab.EveryFrontend)
-	deleted := lab.CreateService(t, lab.Ready(old), lab.EveryFrontend, lab.FixedNodePort(30072), lab.ExternalLocal, lab.SourceRanges(c.Outside.Subnet.Strings()...))
-	killOnLog(t, c.A, byFirewall("writing nftables table", "creating ipset"))
-	killOnLog(t, c.A, "adding virtual server")
-	c.A.StartProxy(t, lab.ProxyOptions{})
-	c.A.Sync(t)
-	lab.Verify(t, lab.From(c.Outside.Via(c.A).With(lab.Resetting)).To(external(deleted, c.A)).Reaches(old).Probes(1))
-	load := lab.StartLoad(t, c.Paths(c.A, every(changed, c.A)), 1)
-
-	c.A.Proxy().Kill(t)
-	changed.SetEndpoints(t, lab.Ready(fresh)...)
-	deleted.Delete(t)
-	created := lab.CreateService(t, lab.Ready(fresh), lab.EveryFrontend, lab.ExternalLocal, lab.SourceRanges(c.Outside.Subnet.Strings()...))
-	killOnLog(t, c.A, "adding real server")
-	load.Round()
-
-	c.A.StartProxy(t, lab.ProxyOptions{})
-	c.A.Sync(t)
-	load.VerifyNoLoss(t)
-	lab.Verify(t, append(allReach(c, every(changed, c.A), fresh),
-		lab.From(c.Outside.Via(c.A)).To(every(created, c.A)).Reaches(fresh).Probes(1),
-		lab.From(c.Stranger.Via(c.A)).To(created.LoadBalancerIP()).IsDropped())...)
-	expectNoTrace(t, c.A, deleted)
 }

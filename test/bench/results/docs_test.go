@@ -16,7 +16,7 @@ func TestDocsAreCurrent(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	command := "```sh\nmake bench " + strings.Join(published.Settings, " \\\n  ") + "\n```\n"
+	command := "```sh\nmake bench-changes " + strings.Join(published.Settings, " \\\n  ") + "\n```\n"
 	docs.Verify(t, "../../../docs/performance.md", "command", command)
 	docs.Verify(t, "../../../docs/performance.md", "tables", published.Table())
 	docs.Verify(t, "../../../docs/change-time.svg", "chart", chart)

@@ -48,17 +48,10 @@ const (
 	Sustained Row = "sustained"
 	Restart   Row = "restart"
 	Cleanup   Row = "cleanup"
-	Handshake Row = "handshake"
 	// Memory is in bytes.
 	Memory Row = "memory"
 	// Idle is a share of one core.
 	Idle Row = "idle"
-	// Traffic selects the four rows below it, which have a Baseline.
-	Traffic      Row = "traffic"
-	HostTCP      Row = "host-tcp"
-	HostUDP      Row = "host-udp"
-	ForwardedTCP Row = "forwarded-tcp"
-	ForwardedUDP Row = "forwarded-udp"
 	// Large is a change of one slice of a very large Service.
 	Large Row = "large"
 	// LargeWrites counts the kernel writes of such a change.
@@ -89,10 +82,6 @@ type Figure struct {
 	Samples    int  `json:"samples,omitempty"`
 	// Noise is half the distance between the quartiles of the samples.
 	Noise float64 `json:"noise,omitempty"`
-	// Baseline is the same measurement on a node with no proxy.
-	Baseline float64 `json:"baseline,omitempty"`
-	// Tracking is the same on a node with no proxy that tracks connections.
-	Tracking float64 `json:"tracking,omitempty"`
 }
 
 // Results is one run.

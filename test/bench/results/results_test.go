@@ -12,26 +12,25 @@ func moreThan(v float64) *Figure { return &Figure{Value: v, MoreThan: true} }
 
 func TestVerdictsAndRatios(t *testing.T) {
 	within, faster := target{limit: 2}, target{limit: 1.0 / 10}
-	noisy := target{limit: 1, withinNoise: true}
 	for name, c := range map[string]struct {
 		target      target
 		ours, other *Figure
 		verdict     verdict
 		ratio       string
 	}{
-		"at the limit":            {within, exact(4), exact(2), met, "2×"},
-		"over the limit":          {within, exact(4.1), exact(2), missed, "2.05×"},
-		"faster":                  {faster, exact(0.01), exact(61), met, "6,100× less"},
-		"not fast enough":         {faster, exact(1), exact(9), missed, "9× less"},
-		"a bound that suffices":   {faster, exact(1), moreThan(90), met, "more than 90× less"},
-		"a bound that does not":   {faster, exact(10), moreThan(90), undecided, "more than 9× less"},
-		"a bound below us":        {within, exact(3), moreThan(2), met, "under 1.5×"},
-		"we ran out, too late":    {within, moreThan(5), exact(2), missed, "more than 2.5×"},
-		"we ran out, early":       {faster, moreThan(1), exact(90), undecided, "under 90× less"},
-		"both ran out":            {within, moreThan(5), moreThan(2), undecided, "–"},
-		"we used nothing":         {faster, exact(0), exact(1), met, "–"},
-		"slower within the noise": {noisy, &Figure{Value: 12, Noise: 1}, &Figure{Value: 10, Noise: 1}, met, "1.2×"},
-		"slower beyond the noise": {noisy, &Figure{Value: 13, Noise: 1}, &Figure{Value: 10, Noise: 1}, missed, "1.3×"},
+		"at the limit":              {within, exact(4), exact(2), undecided, "2×"},
+		"just under the limit":      {within, &Figure{Value: 37, Noise: 2}, &Figure{Value: 20, Noise: 1}, undecided, "1.85×"},
+		"under it beyond the noise": {within, &Figure{Value: 35, Noise: 2}, &Figure{Value: 20, Noise: 1}, met, "1.75×"},
+		"over the limit":            {within, exact(7), exact(2), missed, "3.5×"},
+		"faster":                    {faster, exact(0.01), exact(61), met, "6,100× less"},
+		"not fast enough":           {faster, exact(1), exact(5), missed, "5× less"},
+		"a bound that suffices":     {faster, exact(1), moreThan(90), met, "more than 90× less"},
+		"a bound that does not":     {faster, exact(10), moreThan(90), undecided, "more than 9× less"},
+		"a bound below us":          {within, exact(2), moreThan(2), met, "under 1×"},
+		"we ran out, too late":      {within, moreThan(7), exact(2), missed, "more than 3.5×"},
+		"we ran out, early":         {faster, moreThan(1), exact(90), undecided, "under 90× less"},
+		"both ran out":              {within, moreThan(5), moreThan(2), undecided, "–"},
+		"we used nothing":           {faster, exact(0), exact(1), met, "–"},
 	} {
 		if v, r := c.target.judge(c.ours, c.other), c.target.ratio(c.ours, c.other); v != c.verdict || r != c.ratio {
 			t.Errorf("%s: got %s and %s, want %s and %s", name, v, r, c.verdict, c.ratio)
@@ -44,8 +43,8 @@ func TestVerdictsAndRatios(t *testing.T) {
 
 func example() *Results {
 	return &Results{LargeEndpoints: 5000, Figures: []Figure{
-		{Proxy: Ours, Size: 100, Row: Change, Value: 0.010},
-		{Proxy: Ours, Size: 10000, Row: Change, Value: 0.016, Samples: 31},
+		{Proxy: Ours, Size: 100, Row: Change, Value: 0.010, Noise: 0.0001},
+		{Proxy: Ours, Size: 10000, Row: Change, Value: 0.016, Noise: 0.0001, Samples: 31},
 		{Proxy: Floor, Size: 10000, Row: Change, Value: 0.008},
 		{Proxy: IPVS, Size: 10000, Row: Change, NotReached: true},
 		{Proxy: Nftables, Size: 10000, Row: Change, Value: 64, MoreThan: true},
@@ -54,9 +53,8 @@ func example() *Results {
 		{Proxy: Iptables, Size: 10000, Row: Cold, Value: 130, MoreThan: true},
 		{Proxy: Nftables, Size: 10000, Row: Cold, Value: 405},
 		{Proxy: Ours, Size: 10000, Row: Memory, Value: 100 << 20},
-		{Proxy: Ours, Size: 10000, Row: Idle, Value: 0.005},
+		{Proxy: Ours, Size: 10000, Row: Idle, Value: 0.0025},
 		{Proxy: Ours, Size: 10000, Row: Sustained, Value: 0.064},
-		{Proxy: Ours, Size: 10000, Row: HostUDP, Value: 150e-6, Baseline: 100e-6},
 		{Proxy: Ours, Size: LargeSize, Row: LargeWrites, Value: 4},
 	}}
 }
@@ -65,16 +63,14 @@ func TestTable(t *testing.T) {
 	table := example().Table()
 	for _, want := range []string{
 		"| One endpoint change | 16 ms (n=31) | 8 ms | not reached | – | more than 64 s |",
-		"| 16 ms | 10 ms (at 100) | 1.6× | **missed** |",
-		"| 16 ms | 8 ms (floor) | 2× | met |",
+		"| 10 ms (at 100) | 1.6× | **missed** |",
+		"| 8 ms (floor) | 2× | undecided |",
 		"(kube-proxy nftables; no figure for ipvs or iptables) | more than 4,000× less | met |",
 		// A mode that ran out of time may be better than one that finished later.
-		"| 50 s | more than 120 s (kube-proxy ipvs) | more than 2.4× less | undecided |",
-		"| 100 MiB | – | – | not measured |",
-		"| 0.5% | 1% (fixed) | 0.5× | met |",
-		"| 64 ms | 16 ms (one change) | 4× | met |",
-		"| 150 µs | 100 µs (no proxy) | 1.5× | **missed** |",
-		"| 4 | 5,000 (endpoints) | 1,250× less | met |",
+		"| more than 120 s (kube-proxy ipvs) | more than 2.4× less | undecided |",
+		"best mode's | – | – | not measured |",
+		"| 0.5% (fixed) | 0.5× | met |",
+		"| 5,000 (endpoints) | 1,250× less | met |",
 	} {
 		if !strings.Contains(table, want) {
 			t.Errorf("the table lacks %q", want)

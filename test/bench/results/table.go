@@ -9,7 +9,7 @@ import (
 
 var rowOrder = []Row{
 	Change, New, Burst, Sustained, Cold, Restart, Memory, Idle, Cleanup,
-	Handshake, HostTCP, HostUDP, ForwardedTCP, ForwardedUDP, Large, LargeWrites, RequestMedian, RequestTail,
+	Large, LargeWrites, RequestMedian, RequestTail,
 }
 
 // BurstSlices is the size of a burst, where there are that many Services.
@@ -26,11 +26,6 @@ func (row Row) title(size int) string {
 		Memory:        "Peak resident memory",
 		Idle:          "Idle CPU",
 		Cleanup:       "`--cleanup`",
-		Handshake:     "TCP handshake through a Service",
-		HostTCP:       "No Service: TCP handshake with the node",
-		HostUDP:       "No Service: UDP round trip to the node",
-		ForwardedTCP:  "No Service: TCP handshake between pods",
-		ForwardedUDP:  "No Service: UDP round trip between pods",
 		Large:         "One changed slice",
 		LargeWrites:   "Kernel writes for one changed slice",
 		RequestMedian: "Request time, median",
@@ -86,24 +81,21 @@ func (r *Results) writeFigures(out *strings.Builder, size int) {
 }
 
 func (r *Results) writeTargets(out *strings.Builder, size int) {
-	lines := [][]string{{"Measurement", "Target", "Ours", "Against", "Ratio", "Verdict"}}
+	lines := [][]string{{"Measurement", "Target", "Against", "Ratio", "Verdict"}}
 	for _, t := range targets {
 		if r.Find(Ours, size, t.row) == nil {
 			continue
 		}
 		ours := r.measured(Ours, size, t.row)
 		other, name := t.reference(r, size, t.row)
-		own, against, ratio := "–", "–", "–"
-		if ours != nil {
-			own = ours.amount(t.row)
-		}
+		against, ratio := "–", "–"
 		if other != nil {
 			against = fmt.Sprintf("%s (%s)", other.amount(t.row), name)
 		}
 		if ours != nil && other != nil {
 			ratio = t.ratio(ours, other)
 		}
-		lines = append(lines, []string{t.row.title(size), t.text, own, against, ratio, string(t.judge(ours, other))})
+		lines = append(lines, []string{t.row.title(size), t.text, against, ratio, string(t.judge(ours, other))})
 	}
 	if len(lines) > 1 {
 		writeMarkdown(out, lines)
@@ -127,9 +119,7 @@ func (f *Figure) String() string {
 		return "–"
 	case f.NotReached:
 		return "not reached"
-	case f.Baseline > 0:
-		return fmt.Sprintf("%s (%s× no proxy)", f.amount(f.Row), digits(f.Value/f.Baseline))
-	case f.Samples > 0 && f.Row != Handshake:
+	case f.Samples > 0:
 		return fmt.Sprintf("%s (n=%d)", f.amount(f.Row), f.Samples)
 	}
 	return f.amount(f.Row)
@@ -143,8 +133,6 @@ func (f *Figure) amount(row Row) (text string) {
 		text = digits(100*f.Value) + "%"
 	case LargeWrites:
 		text = count(int(f.Value))
-	case Handshake:
-		text = seconds(f.Value) + " ± " + seconds(f.Noise)
 	default:
 		text = seconds(f.Value)
 	}

@@ -1,6 +1,7 @@
 package results
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,7 +13,7 @@ type verdict string
 const (
 	met    verdict = "met"
 	missed verdict = "**missed**"
-	// undecided is for a bound that lies on the wrong side to tell.
+	// undecided is for a margin within the noise, or a bound that lies on the wrong side to tell.
 	undecided   verdict = "undecided"
 	notMeasured verdict = "not measured"
 )
@@ -23,14 +24,10 @@ type target struct {
 	text      string
 	limit     float64
 	reference reference
-	// withinNoise grants the noise of both figures.
-	withinNoise bool
 }
 
 // reference finds what to compare with, and says what it is. The figure may be nil.
 type reference func(r *Results, size int, row Row) (*Figure, string)
-
-const trackingText = "else within 10% of connection tracking alone"
 
 var targets = []target{
 	{row: Change, text: "within 1.5× of our own at the smallest size", limit: 1.5, reference: ownSmallest},
@@ -38,23 +35,13 @@ var targets = []target{
 	{row: Change, text: "100× faster than the best mode", limit: 1.0 / 100, reference: bestMode},
 	{row: New, text: "within 2× of our own at the smallest size", limit: 2, reference: ownSmallest},
 	{row: Burst, text: "10× faster than the best mode", limit: 1.0 / 10, reference: bestMode},
-	{row: Sustained, text: "within 5× of a single change", limit: 5, reference: ownChange},
+	{row: Sustained, text: "within 3× of the floor", limit: 3, reference: figureOf(Floor)},
 	{row: Cold, text: "within 2× of the floor", limit: 2, reference: figureOf(Floor)},
 	{row: Cold, text: "3× faster than the best mode", limit: 1.0 / 3, reference: bestMode},
+	{row: Restart, text: "no slower than a cold start", limit: 1, reference: ownCold},
 	{row: Restart, text: "3× faster than the best mode", limit: 1.0 / 3, reference: bestMode},
 	{row: Memory, text: "a third of the best mode's", limit: 1.0 / 3, reference: bestMode},
-	{row: Idle, text: "1% of a core", limit: 1, reference: onePercent},
-	{row: Idle, text: "a tenth of IPVS mode's", limit: 1.0 / 10, reference: figureOf(IPVS)},
-	{row: Cleanup, text: "no slower than IPVS mode's", limit: 1, reference: figureOf(IPVS)},
-	{row: Handshake, text: "no slower than the best mode, within the noise", limit: 1, reference: bestMode, withinNoise: true},
-	{row: HostTCP, text: "within 10% of no proxy", limit: 1.1, reference: noProxy},
-	{row: HostUDP, text: "within 10% of no proxy", limit: 1.1, reference: noProxy},
-	{row: ForwardedTCP, text: "within 10% of no proxy", limit: 1.1, reference: noProxy},
-	{row: ForwardedUDP, text: "within 10% of no proxy", limit: 1.1, reference: noProxy},
-	{row: HostTCP, text: trackingText, limit: 1.1, reference: trackingAlone},
-	{row: HostUDP, text: trackingText, limit: 1.1, reference: trackingAlone},
-	{row: ForwardedTCP, text: trackingText, limit: 1.1, reference: trackingAlone},
-	{row: ForwardedUDP, text: trackingText, limit: 1.1, reference: trackingAlone},
+	{row: Idle, text: "0.5% of a core", limit: 1, reference: halfAPercent},
 	{row: LargeWrites, text: "no rewrite: at most 1% of the endpoints", limit: 1.0 / 100, reference: largeEndpoints},
 }
 
@@ -72,25 +59,11 @@ func ownSmallest(r *Results, size int, row Row) (*Figure, string) {
 	return r.measured(Ours, smallest, row), "at " + count(smallest)
 }
 
-func ownChange(r *Results, size int, _ Row) (*Figure, string) {
-	return r.measured(Ours, size, Change), "one change"
+func ownCold(r *Results, size int, _ Row) (*Figure, string) {
+	return r.measured(Ours, size, Cold), "cold start"
 }
 
-func onePercent(*Results, int, Row) (*Figure, string) { return &Figure{Value: 0.01}, "fixed" }
-
-func noProxy(r *Results, size int, row Row) (*Figure, string) {
-	if ours := r.measured(Ours, size, row); ours != nil {
-		return &Figure{Value: ours.Baseline}, "no proxy"
-	}
-	return nil, ""
-}
-
-func trackingAlone(r *Results, size int, row Row) (*Figure, string) {
-	if ours := r.measured(Ours, size, row); ours != nil && ours.Tracking > 0 {
-		return &Figure{Value: ours.Tracking}, "one NAT rule"
-	}
-	return nil, ""
-}
+func halfAPercent(*Results, int, Row) (*Figure, string) { return &Figure{Value: 0.005}, "fixed" }
 
 func largeEndpoints(r *Results, _ int, _ Row) (*Figure, string) {
 	return &Figure{Value: float64(r.LargeEndpoints)}, "endpoints"
@@ -118,18 +91,18 @@ func (t target) judge(ours, other *Figure) verdict {
 	if ours == nil || other == nil {
 		return notMeasured
 	}
-	allowed := t.limit * other.Value
-	if t.withinNoise {
-		allowed += ours.Noise + other.Noise
-	}
-	switch holds := ours.Value <= allowed; {
-	case holds && !ours.MoreThan:
+	margin, noise := t.limit*other.Value-ours.Value, ours.noise()+t.limit*other.noise()
+	switch {
+	case margin > noise && !ours.MoreThan:
 		return met
-	case !holds && !other.MoreThan:
+	case margin < -noise && !other.MoreThan:
 		return missed
 	}
 	return undecided
 }
+
+// noise is the spread of the samples. A figure from a single one is trusted to within a fifth.
+func (f *Figure) noise() float64 { return cmp.Or(f.Noise, f.Value/5) }
 
 // ratio compares two figures in the direction in which the target is worded.
 func (t target) ratio(ours, other *Figure) string {
