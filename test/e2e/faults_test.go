@@ -3,10 +3,6 @@
 package e2e
 
 import (
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"github.com/ipvs-proxy/ipvs-proxy/test/lab"

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"net"
-	"net/http"
 	"strings"
 	"testing"
 
