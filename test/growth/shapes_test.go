@@ -109,7 +109,7 @@ func upToPlan(*testing.B) func(objects) {
 
 // upToKernel includes the fake kernel's work. It walks a virtual server's real servers for each that is written.
 func upToKernel(b *testing.B) func(objects) {
-	process := fake.New().Start(settings)
+	process := fake.New().Start(settings, fake.With(model.Nftables))
 	return func(o objects) {
 		o.enter(process.Tracker)
 		if process.Sync(false) != loop.Settled {
