@@ -11,10 +11,16 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
 )
 
+// cleanUp runs --cleanup, with no way to reach the API server.
+func cleanUp(t *testing.T, n *lab.Node, more ...string) (output string, status int) {
+	t.Helper()
+	return n.RunProxy(t, lab.ProxyOptions{Bare: true, Flags: append([]string{"--cleanup"}, more...)})
+}
+
 // runCleanup runs --cleanup, with no way to reach the API server.
 func runCleanup(t *testing.T, n *lab.Node) {
 	t.Helper()
-	if output, status := n.RunProxy(t, lab.ProxyOptions{Bare: true, Flags: []string{"--cleanup"}}); status != 0 {
+	if output, status := cleanUp(t, n); status != 0 {
 		t.Fatalf("--cleanup ended with status %d:\n%s", status, output)
 	}
 }

@@ -135,9 +135,3 @@ func TestCleanupNamesWhatItCannotRemove(t *testing.T) {
 		t.Errorf("want nothing left to list, got status %d and:\n%s", status, output)
 	}
 }
-
-// cleanUp runs --cleanup, with no way to reach the API server.
-func cleanUp(t *testing.T, n *lab.Node, more ...string) (output string, status int) {
-	t.Helper()
-	return n.RunProxy(t, lab.ProxyOptions{Bare: true, Flags: append([]string{"--cleanup"}, more...)})
-}
