@@ -19,8 +19,8 @@ import (
 // as conntrack, which forgets a short UDP flow that much sooner. A full conntrack table makes room by
 // evicting such flows, and IPVS is then made to forget them sooner too.
 
-// floodTimeouts are the seconds that we choose from. Nobody else would, so the next start can tell what a killed run has left.
-var floodTimeouts = []time.Duration{113, 59, 29, 13, 7, 3}
+// floodTimeouts are those that we choose from. Nobody else would, so the next start can tell what a killed run has left.
+var floodTimeouts = []time.Duration{113 * time.Second, 59 * time.Second, 29 * time.Second, 13 * time.Second, 7 * time.Second, 3 * time.Second}
 
 const (
 	floodCheck       = 2 * time.Second
@@ -39,12 +39,12 @@ func (l load) udpTimeout(usual time.Duration) time.Duration {
 	if l.limit == 0 || l.entries < l.limit*9/10 || fits(usual) {
 		return usual
 	}
-	for _, seconds := range floodTimeouts {
-		if fits(seconds * time.Second) {
-			return min(seconds*time.Second, usual)
+	for _, timeout := range floodTimeouts {
+		if fits(timeout) {
+			return min(timeout, usual)
 		}
 	}
-	return min(slices.Min(floodTimeouts)*time.Second, usual)
+	return min(slices.Min(floodTimeouts), usual)
 }
 
 // floodGuard keeps IPVS's UDP timeout in step with the load.
@@ -119,7 +119,7 @@ func (g *floodGuard) start() error {
 	}
 	switch g.present = timeouts.UDP; {
 	case g.usual != 0:
-	case slices.Contains(floodTimeouts, g.present/time.Second):
+	case slices.Contains(floodTimeouts, g.present):
 		g.usual = kernelUDPTimeout
 	default:
 		g.usual = g.present
