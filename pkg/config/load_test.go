@@ -124,7 +124,7 @@ func everySetting(c *Config) {
 		BindHardFail:   true, Profiling: true, OOMScoreAdj: -5,
 		PodDetectors:      [2]model.PodDetector{{CIDR: prefix("10.244.0.0/16")}, {CIDR: prefix("fd00::/56")}},
 		NodePortAddresses: model.NodePortAddresses{Primary: true, CIDRs: []netip.Prefix{prefix("192.0.2.0/24")}},
-		MasqueradeAll:     true, MasqueradeBit: 3, FlowBit: 15, Annotations: true,
+		MasqueradeAll:     true, MasqueradeBit: 3, FlowBit: 15, Annotations: true, Firewall: model.AutoFirewall,
 		SyncPeriod: 9 * s, MinSyncPeriod: 2 * s, Scheduler: "mh", StrictARP: true,
 		ExcludeCIDRs: []netip.Prefix{prefix("198.51.100.0/24")},
 		TCPTimeout:   11 * s, TCPFinTimeout: 12 * s, UDPTimeout: 13 * s,
