@@ -49,6 +49,7 @@ func TestErrors(t *testing.T) {
 		{"", "iptables: {masqueradeBit: 32}", "iptables.masqueradeBit in c.yaml: 32 is out of range; use 0 to 31"},
 		{"--steering-mark-bit=-1", "", "--steering-mark-bit: -1 is out of range"},
 		{"--steering-mark-bit=15", "iptables: {masqueradeBit: 15}", "--steering-mark-bit: bit 15 is taken by iptables.masqueradeBit in c.yaml"},
+		{"--firewall=nft", "", `--firewall: unknown value "nft"; use auto, iptables or nftables`},
 		{"--vip-binding=some", "", `--vip-binding: unknown value "some"; use cluster, all or none`},
 		{"--ipvs-sync-period=0", "", "--ipvs-sync-period: 0s is not a period"},
 		{"", "ipvs: {minSyncPeriod: 1m}", "ipvs.minSyncPeriod in c.yaml: 1m0s is longer than ipvs.syncPeriod (30s)"},

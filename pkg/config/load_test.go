@@ -182,6 +182,7 @@ func TestLoad(t *testing.T) {
 		{"NodePort keywords", "--nodeport-addresses=localhost,all", "",
 			func(c *Config) { c.NodePortAddresses = model.NodePortAddresses{Localhost: true, All: true} }},
 		{"steering bit gives way", "", "iptables: {masqueradeBit: 15}", func(c *Config) { c.MasqueradeBit, c.FlowBit = 15, 14 }},
+		{"a firewall beside a file", "--firewall=iptables", "mode: ipvs", func(c *Config) { c.Firewall, c.MinSyncPeriod = model.Iptables, 0 }},
 		{"no binding", "--vip-binding=none", "", func(c *Config) { c.VIPBinding = model.BindNone }},
 		{"cleanup in another mode", "--cleanup --dry-run", "mode: nftables", func(c *Config) { c.Cleanup, c.DryRun = true, true }},
 		{"version in another mode", "--version", "mode: nftables", func(c *Config) { *c = Config{PrintVersion: version.Text(false)} }},

@@ -210,7 +210,7 @@ func (c *Conn) Ask(wait time.Duration) (Answer, error) { return c.AskWith(2, wai
 
 // AskWith is Ask with a datagram of so many bytes.
 func (c *Conn) AskWith(size int, wait time.Duration) (Answer, error) {
-	if err := c.socket.SetDeadline(time.Now().Add(wait)); err != nil {
+	if err := c.socket.SetWriteDeadline(time.Now().Add(answerWait)); err != nil {
 		return Answer{}, err
 	}
 	// A local firewall's verdict fails the write. Whether it dropped or
