@@ -51,8 +51,10 @@ run_on_terminal() {
 # Without this, every line of output would end in a carriage return.
 busybox stty -onlcr
 if set_up && cd "$LAB_REPO"; then
+	touch /run/lab/booted
 	source /run/lab/jobs
 else
+	touch /run/lab/booted
 	echo "lab: the guest could not be set up"
 	status=1
 fi

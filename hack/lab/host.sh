@@ -110,8 +110,13 @@ if ((needs_cluster)); then
 	[[ -z ${LAB_BESIDE_API:-} ]] || bash "$LAB_BESIDE_API" &
 fi
 build_initramfs
-status=0
-run_guest || status=$?
+# Now and then one emulated core runs code that the other is patching, and the kernel panics as it boots.
+for _ in 1 2 3; do
+	status=0
+	run_guest || status=$?
+	[[ ! -e $share/booted && $status == 0 ]] || break
+	say "the guest stopped while it booted; booting it again"
+done
 ((status != 124)) || die "the guest ran out of time; LAB_TIMEOUT is $LAB_TIMEOUT seconds"
 [[ -s $share/status ]] || die "the guest stopped before its work was done (QEMU's status: $status)"
 exit "$(<"$share/status")"

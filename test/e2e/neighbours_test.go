@@ -50,6 +50,8 @@ func TestBesideOtherProgramsOfTheNode(t *testing.T) {
 		c.Sync(t)
 		verifyEcho(t, hold(t, c.A.Client, svc.LoadBalancerIP()), 1<<10)
 		verifyEcho(t, hold(t, c.A.Host, svc.LoadBalancerIP()), 1<<10)
+		verifyEcho(t, hold(t, c.A.Client, svc.ClusterIP()), 1<<10)
+		verifyEcho(t, hold(t, c.A.Host, svc.ClusterIP()), 1<<10)
 	})
 }
 

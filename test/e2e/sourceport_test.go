@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -96,6 +97,10 @@ func startWithoutOffload(t *testing.T, args ...string) *lab.Cluster {
 		}
 	}
 	c.Outside.ComputeChecksums(t)
+	// This is the remedy that docs/services.md gives for older kernels.
+	if os.Getenv("LAB_KERNEL") == "6.1" {
+		c.A.SetSysctl(t, "net.ipv4.ip_early_demux", "0")
+	}
 	return c
 }
 

@@ -121,7 +121,8 @@ func (r corrections) restoreSource(p model.Protocol) {
 func (r corrections) avoidWrongSocket() {
 	const hide, restore = "hide-from-sockets", "restore-port"
 	isOwn := labels.hasAny(label(fromThisNode)...)
-	r.add(dialling, isFirst, status.hasNone(word(dnat)...), r.to().in(Frontends), addLabel(fromThisNode))
+	// What IPVS sends on comes this way too, and an endpoint may have a frontend's address and port.
+	r.add(dialling, isFirst, status.hasNone(word(dnat)...), sentByASocket, r.to().in(Frontends), addLabel(fromThisNode))
 	r.addTo(arrivingReply, isOwn, jump(hide))
 	r.add(routedHere, isReply, isOwn, goTo(restore))
 	for _, p := range []model.Protocol{model.TCP, model.UDP} {

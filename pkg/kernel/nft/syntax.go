@@ -2,6 +2,7 @@ package nft
 
 import (
 	"encoding/binary"
+	"math"
 	"net"
 	"net/netip"
 	"slices"
@@ -63,6 +64,9 @@ var notAddressedToItsInterface = statement{
 	&expr.Fib{Register: register, FlagDADDR: true, FlagIIF: true, ResultADDRTYPE: true},
 	&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: word(unix.RTN_LOCAL)},
 }
+
+// sentByASocket asks for the socket's owner, which ends the rule if there is none.
+var sentByASocket = statement{&expr.Meta{Key: expr.MetaKeySKUID, Register: register}, &expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: word(math.MaxUint32)}}
 
 // byChance matches that share of packets.
 func byChance(share float64) statement {
