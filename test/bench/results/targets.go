@@ -13,7 +13,7 @@ type verdict string
 const (
 	met    verdict = "met"
 	missed verdict = "**missed**"
-	// undecided is for a margin within the noise, or a bound that lies on the wrong side to tell.
+	// undecided is for a target that holds by less than the noise, or a bound that lies on the wrong side to tell.
 	undecided   verdict = "undecided"
 	notMeasured verdict = "not measured"
 )
@@ -95,7 +95,7 @@ func (t target) judge(ours, other *Figure) verdict {
 	switch {
 	case margin > noise && !ours.MoreThan:
 		return met
-	case margin < -noise && !other.MoreThan:
+	case margin < 0 && !other.MoreThan:
 		return missed
 	}
 	return undecided
