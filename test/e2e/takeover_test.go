@@ -11,24 +11,42 @@ import (
 
 func TestTakeOverUnderLoad(t *testing.T) {
 	lab.ForEachKubeProxyMode(t, func(t *testing.T, c *lab.Cluster, mode lab.Implementation) {
-		takeOver(t, c, mode)
+		takeOver(t, c, mode, history{})
+	})
+}
+
+func TestTakeOverAfterGoingBack(t *testing.T) {
+	lab.ForEachKubeProxyMode(t, func(t *testing.T, c *lab.Cluster, mode lab.Implementation) {
+		takeOver(t, c, mode, history{wentBack: true})
 	})
 }
 
 func TestTakeOverKilledHalfWay(t *testing.T) {
 	lab.ForEachKubeProxyMode(t, func(t *testing.T, c *lab.Cluster, mode lab.Implementation) {
 		// Amid our own state, and between the switch and the removal of kube-proxy's.
-		takeOver(t, c, mode, byFirewall("in nftables set servers", "in ipset IPVS-PROXY-4-SERVERS"), `"Serving" family="IPv4"`)
+		takeOver(t, c, mode, history{killAt: []string{byFirewall("in nftables set servers", "in ipset IPVS-PROXY-4-SERVERS"), `"Serving" family="IPv4"`}})
 	})
 }
 
-// takeOver replaces kube-proxy on node A. It first starts one proxy for each of
-// killAt, and kills it when it logs that.
-func takeOver(t *testing.T, c *lab.Cluster, mode lab.Implementation, killAt ...string) {
+// history is what happens to a node before the take-over that succeeds.
+type history struct {
+	// wentBack has our proxy serve before kube-proxy, and leave its state behind.
+	wentBack bool
+	// killAt starts one proxy for each text after kube-proxy, and kills it when it logs that.
+	killAt []string
+}
+
+// takeOver replaces kube-proxy on node A.
+func takeOver(t *testing.T, c *lab.Cluster, mode lab.Implementation, before history) {
 	n := c.A
 	bystanders := n.AddBystanders(t)
 	services, frontends := servicesOfEveryPolicy(t, c)
 	stale := lab.CreateService(t, lab.Ready(c.B.Pods[0]), overUDP, lab.LoadBalancer)
+	if before.wentBack {
+		first := n.StartProxy(t, lab.ProxyOptions{})
+		n.Sync(t)
+		first.Stop(t)
+	}
 	old := n.StartKubeProxy(t, mode)
 	// Its exit leaves everything in place.
 	old.Stop(t)
@@ -39,7 +57,7 @@ func takeOver(t *testing.T, c *lab.Cluster, mode lab.Implementation, killAt ...s
 	addForeignServer(t, n, foreign[0].Addr, n.Pods[1])
 	load := lab.StartLoad(t, c.Paths(n, frontends), 2)
 
-	for _, text := range killAt {
+	for _, text := range before.killAt {
 		killOnLog(t, n, text)
 		load.Round()
 	}

@@ -105,11 +105,7 @@ func (c *Companion) Replace(settings firewall.Settings, gate bool) error {
 
 // gateIn has the name of the iptables firewall's chain, so that a switch keeps the jump in its place. Its ACCEPT keeps hostPort rules off our addresses.
 func gateIn(builtIn string, standby bool) xtables.Chain {
-	chain := hooked(xtables.NAT, builtIn, rule(labelled(nft.OurPortLabel), labelled(nft.GateLabel), "--set -j ACCEPT"))
-	if standby {
-		chain.Place = xtables.NotYet
-	}
-	return chain
+	return takingFlows(builtIn, standby, rule(labelled(nft.OurPortLabel), labelled(nft.GateLabel), "--set -j ACCEPT"))
 }
 
 func labelled(label int) string { return "-m connlabel --label " + strconv.Itoa(label) }

@@ -81,12 +81,8 @@ func (w ruleWriter) acceptForwarded() []xtables.Chain {
 // hostPort rules, for which every local address is the node's, off our addresses.
 func (w ruleWriter) nat(standby bool) []xtables.Chain {
 	entry := func(builtIn, next string) xtables.Chain {
-		chain := hooked(xtables.NAT, builtIn,
+		return takingFlows(builtIn, standby,
 			rule(w.to(serversSet), "-j", next), rule(w.to(entrancesSet), "-j", next), rule(w.match("", claimedSet, "dst"), "-j ACCEPT"))
-		if standby {
-			chain.Place = xtables.NotYet
-		}
-		return chain
 	}
 	return []xtables.Chain{entry("PREROUTING", arrivingChain), entry("OUTPUT", leavingChain), w.arriving(), w.leaving()}
 }
@@ -159,6 +155,16 @@ func plain(table xtables.Table, name string, rules ...string) xtables.Chain {
 func hooked(table xtables.Table, builtIn string, rules ...string) xtables.Chain {
 	chain := plain(table, xtables.Prefix+builtIn, rules...)
 	chain.From = builtIn
+	return chain
+}
+
+// takingFlows is the nat chain that a Service's new connection meets first. After a node has gone back to
+// kube-proxy the jump to it exists already, behind kube-proxy's, and must move ahead for the next take-over.
+func takingFlows(builtIn string, standby bool, rules ...string) xtables.Chain {
+	chain := hooked(xtables.NAT, builtIn, rules...)
+	if chain.AheadOf = "KUBE-SERVICES"; standby {
+		chain.Place = xtables.NotYet
+	}
 	return chain
 }
 

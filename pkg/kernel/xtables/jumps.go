@@ -19,7 +19,11 @@ func placeJump(edit *edit, chain Chain, present *listing) (missing bool) {
 	jump := "-j " + chain.Name
 	at := slices.Index(rules, jump)
 	if chain.Place == First {
-		if at < 0 {
+		overtaken := at > 0 && chain.AheadOf != "" && slices.ContainsFunc(rules[:at], func(rule string) bool { return target(rule) == chain.AheadOf })
+		if overtaken {
+			edit.command("-D", chain.From, jump)
+		}
+		if at < 0 || overtaken {
 			edit.command("-I", chain.From, jump)
 		}
 		return at < 0

@@ -83,6 +83,8 @@ type Chain struct {
 	// From is the built-in chain that jumps here, if any.
 	From  string
 	Place Place
+	// AheadOf names another program's chain, which a jump in the place First does not stay behind.
+	AheadOf string
 }
 
 // Place is where a jump goes in its built-in chain.

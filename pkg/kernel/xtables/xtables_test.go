@@ -14,6 +14,8 @@ func TestJumpsArePlacedWithoutAFight(t *testing.T) {
 	}{
 		"first, if missing":         {First, []string{"-j DROP"}, "-I INPUT -j X"},
 		"others may get ahead":      {First, []string{"-j cali-INPUT", "-j X"}, ""},
+		"but not the named rival":   {First, []string{"-j cali-INPUT", `-m comment --comment "portals" -j RIVAL`, "-j X"}, "-D INPUT -j X\n-I INPUT -j X"},
+		"which may come behind":     {First, []string{"-j cali-INPUT", "-j X", "-j RIVAL"}, ""},
 		"last, if missing":          {Last, []string{"-s 10.0.0.1/32 -j DROP"}, "-A INPUT -j X"},
 		"ahead of a catch-all":      {Last, []string{"-j policy", "-j REJECT --reject-with icmp-host-prohibited"}, "-I INPUT 2 -j X"},
 		"with a comment too":        {Last, []string{`-m comment --comment "9 \"all\"" -j DROP`}, "-I INPUT 1 -j X"},
@@ -28,14 +30,14 @@ func TestJumpsArePlacedWithoutAFight(t *testing.T) {
 		"instead, if Felix appends": {InsteadOfLast, []string{"-j " + Prefix + "INPUT", "-j cali-INPUT"}, "-I INPUT -j X"},
 		"and only then":             {InsteadOfLast, []string{"-j cali-INPUT", "-j X", "-j " + Prefix + "INPUT"}, "-D INPUT -j X"},
 		"not yet":                   {NotYet, nil, ""},
-		"not yet, but left alone":   {NotYet, []string{"-j X"}, ""},
+		"not yet, but left alone":   {NotYet, []string{"-j RIVAL", "-j X"}, ""},
 	} {
 		text := "*filter\n:INPUT DROP [0:0]\n:" + name + " - [0:0]\n:" + Prefix + "INPUT - [0:0]\n"
 		for _, rule := range tc.input {
 			text += "-A INPUT " + strings.Replace(rule, "-j X", "-j "+name, 1) + "\n"
 		}
 		present := parseListing(text + "COMMIT\n")
-		script, _ := new(Kernel).script([]Chain{{ChainID: ChainID{Filter, Prefix + "INPUT"}}, {ChainID: ChainID{Filter, name}, From: "INPUT", Place: tc.place}}, present)
+		script, _ := new(Kernel).script([]Chain{{ChainID: ChainID{Filter, Prefix + "INPUT"}}, {ChainID: ChainID{Filter, name}, From: "INPUT", Place: tc.place, AheadOf: "RIVAL"}}, present)
 		got := strings.NewReplacer("*filter\n", "", "\nCOMMIT\n", "", Prefix, "").Replace(string(script))
 		if got != tc.want {
 			t.Errorf("%s: got %q, want %q", what, got, tc.want)
