@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -55,7 +56,12 @@ func takeOver(t *testing.T, c *lab.Cluster, mode lab.Implementation, before hist
 	// kube-proxy's IPVS mode deletes unknown virtual servers, so this one comes later.
 	foreign := n.Addrs.Port(lab.NewPort()).Over(lab.TCP).In(lab.IPv4)
 	addForeignServer(t, n, foreign[0].Addr, n.Pods[1])
-	load := lab.StartLoad(t, c.Paths(n, frontends), 2)
+	served := frontends
+	if before.wentBack && mode == lab.KubeProxyIPVS {
+		// The guide warns that our frozen rules refuse these under kube-proxy.
+		served = slices.DeleteFunc(slices.Clone(frontends), func(f lab.Frontend) bool { return slices.Contains(services[2].NodePort(n), f) })
+	}
+	load := lab.StartLoad(t, c.Paths(n, served), 2)
 
 	for _, text := range before.killAt {
 		killOnLog(t, n, text)
