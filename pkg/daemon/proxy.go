@@ -10,6 +10,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/choice"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
@@ -32,7 +33,7 @@ func (d *daemon) newProxy(ctx context.Context, kernels []choice.Node, recorder *
 	}
 	options := proxy.Options{
 		Settings: d.cfg.Plan(), Tracker: d.tracker, Monitor: d.monitor, Ports: health.NewServicePorts(d.monitor),
-		Warn: recorder.Warn, Wake: d.loop.Disturbed, Now: time.Now,
+		Warn: recorder.Warn, Wake: d.loop.Disturbed, StartTask: firewall.OnGoroutines(d.loop.Nudge), Now: time.Now,
 	}
 	options.Settings.HasScheduler = schedulerProbe()
 	hasNftables := nft.Available()

@@ -124,6 +124,8 @@ type Firewall interface {
 	// Add and Remove return an outcome for each. Call them only for what is absent, and present.
 	Add([]Treatment) []error
 	Remove([]Treatment) []error
+	// Busy reports whether the write behind an ErrPending is still under way. Once it is not, Diverts shows what it did.
+	Busy() bool
 	// Commit writes what follows from the treatments so far, and that no write has to wait for.
 	Commit() ([]Change, error)
 
@@ -167,6 +169,9 @@ var ErrRules = errors.New("writing rules")
 
 // ErrNotEnforced is the outcome of a treatment that would let clients in before the rules are there.
 var ErrNotEnforced = fmt.Errorf("%w: it stays closed until the rules that enforce source ranges are written", ErrRules)
+
+// ErrPending is the outcome of a divert that is being written in the background, or has to wait for one that is.
+var ErrPending = errors.New("its rules are being written")
 
 // ErrUnprepared says that something which Prepare made has gone.
 var ErrUnprepared = errors.New("a part of the firewall has gone")

@@ -27,6 +27,7 @@ func (in *Inspector) Status() Status {
 		if k.Rules != nil {
 			backend = k.Rules.Backend()
 		}
+		s.Pending.Services += f.Pending
 		s.Current = s.Current && f.InSync && !f.LastSync.IsZero()
 		s.Families = append(s.Families, Family{
 			Family: f.Family.String(), Firewall: k.Choice.Firewall, FirewallReason: k.Choice.Why, Iptables: backend, LastSync: f.LastSync,

@@ -19,7 +19,7 @@ type Work interface {
 	Investigate() Outcome
 	// Audit takes one short step of the deep audit, and reports whether the round goes on.
 	Audit() (more bool, outcome Outcome)
-	// Advance does what falls due with time, draining and slow starts, for about budget at most.
+	// Advance does what falls due with time, such as draining and slow starts, for about budget at most.
 	Advance(budget time.Duration) Outcome
 	// AdvanceDue returns when Advance next has work, or the zero time.
 	AdvanceDue() time.Time
@@ -58,10 +58,10 @@ const (
 	vigilRest = 20
 )
 
-// Loop runs Work. Changed and Disturbed may be called from any goroutine.
+// Loop runs Work. Changed, Disturbed and Nudge may be called from any goroutine.
 type Loop struct {
-	period, minGap     time.Duration
-	changed, disturbed chan struct{}
+	period, minGap             time.Duration
+	changed, disturbed, nudged chan struct{}
 
 	work    Work
 	backOff time.Duration
@@ -73,7 +73,7 @@ type Loop struct {
 
 // New returns a loop that repairs drift within period, and leaves minGap between syncs.
 func New(period, minGap time.Duration) *Loop {
-	return &Loop{period: period, minGap: minGap, changed: make(chan struct{}, 1), disturbed: make(chan struct{}, 1)}
+	return &Loop{period: period, minGap: minGap, changed: make(chan struct{}, 1), disturbed: make(chan struct{}, 1), nudged: make(chan struct{}, 1)}
 }
 
 // Changed asks for a sync.
@@ -81,6 +81,9 @@ func (l *Loop) Changed() { signal(l.changed) }
 
 // Disturbed asks for an investigation.
 func (l *Loop) Disturbed() { signal(l.disturbed) }
+
+// Nudge says that AdvanceDue may have become earlier.
+func (l *Loop) Nudge() { signal(l.nudged) }
 
 func signal(c chan<- struct{}) {
 	select {
@@ -108,6 +111,7 @@ func (l *Loop) Run(ctx context.Context, work Work, watchdog Watchdog) {
 			l.scheduleSync()
 		case <-l.disturbed:
 			l.investigateAt = later(l.lastInvestigation.Add(investigationGap), time.Now())
+		case <-l.nudged:
 		case <-timer.C:
 		}
 		watchdog.Busy()

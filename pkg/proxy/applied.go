@@ -45,7 +45,7 @@ type Applied struct {
 func (a Applied) Problems() []plan.Problem {
 	problems := slices.Clone(a.planProblems)
 	// The family's own status has the error that holds up all Services.
-	if err := a.Failure.Err; err != nil && !a.Failure.HeldUp {
+	if err := a.Failure.Err; err != nil && !a.Failure.HeldUp && !a.Failure.Pending {
 		problems = append(problems, plan.Problem{Reason: reasonFor(err), Message: err.Error()})
 	}
 	if a.checkErr != nil {
@@ -100,8 +100,12 @@ func (f *family) recordFailures(failures map[model.ServiceName]reconcile.Failure
 
 // withFailure logs a failure as it begins, and raises an Event once it has lasted.
 func (f *family) withFailure(name model.ServiceName, a Applied, failure reconcile.Failure) Applied {
-	err, isNew := failure.Err, a.Failure.Err == nil || a.Failure.HeldUp
-	if a.Failure = failure; err == nil || failure.HeldUp {
+	err, isNew := failure.Err, a.Failure.Err == nil || a.Failure.HeldUp || a.Failure.Pending
+	if failure.Pending && f.applied[name].healthCheck().LocalEndpoints > 0 {
+		// Every node writes the new frontend at the same time, so a load balancer would be left with none.
+		failure.Unserved = nil
+	}
+	if a.Failure = failure; err == nil || failure.HeldUp || failure.Pending {
 		a.retries, a.reported = 0, false
 		return a
 	}

@@ -199,6 +199,10 @@ func (f *family) synced(started time.Time) {
 	}
 	if !f.serving && f.err == nil {
 		f.serving = true
+		// The first sync and a take-over count on every write having ended.
+		if slow, is := f.firewall.(*iptables.Firewall); is {
+			slow.Detach(f.StartTask)
+		}
 		virtualServers, _ := f.reconciler.Counts()
 		klog.InfoS("Serving", "family", f.id, "virtualServers", virtualServers)
 	}
@@ -216,10 +220,18 @@ func (f *family) settle(err error, plans []planned, retried bool) {
 		f.recordPlan(&plans[i], failures[plans[i].name])
 	}
 	f.recordFailures(failures, retried)
-	f.publish(len(failures))
+	f.publish(failures)
 }
 
-func (f *family) failing() bool { return f.err != nil || len(f.troubled) > 0 }
+// failing leaves out the Services that are only pending, since those need no retry.
+func (f *family) failing() bool {
+	for name := range f.troubled {
+		if a := f.applied[name]; !a.Failure.Pending || a.checkErr != nil {
+			return true
+		}
+	}
+	return f.err != nil
+}
 
 // outcome reports each new failure once.
 func (f *family) outcome() loop.Outcome {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/choice"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel"
@@ -31,7 +32,9 @@ type Options struct {
 	Warn     func(events.Warning)
 	// Wake asks for a call of Investigate.
 	Wake func()
-	Now  func() time.Time
+	// StartTask, unless nil, lets slow writes go on beside the loop. The end of each must lead to a look at AdvanceDue.
+	StartTask firewall.StartTask
+	Now       func() time.Time
 }
 
 // Kernel is one family's kernel, and what another proxy has left in it.
@@ -119,6 +122,9 @@ func (p *Proxy) Advance(budget time.Duration) loop.Outcome {
 		for _, name := range f.endpoints.TakeDue(f.Now()) {
 			f.Tracker.Touch(name, f.id)
 		}
+		if f.reconciler.Resumable() {
+			f.settle(f.reconciler.Apply(), nil, false)
+		}
 		if applied, err := f.reconciler.Drain(budget); applied {
 			f.settle(err, nil, false)
 		}
@@ -128,6 +134,9 @@ func (p *Proxy) Advance(budget time.Duration) loop.Outcome {
 // AdvanceDue implements loop.Work.
 func (p *Proxy) AdvanceDue() (due time.Time) {
 	for _, f := range p.families {
+		if f.reconciler.Resumable() {
+			return f.Now()
+		}
 		due = model.Earliest(due, f.reconciler.DrainDue(), f.endpoints.Due())
 	}
 	return due

@@ -24,18 +24,33 @@ type Status struct {
 	Err                      error
 	InSync                   bool
 	VirtualServers, Draining int
+	// Pending counts the Services that wait for a write in the background. It is at least 1 during such a write.
+	Pending int
 	// Problems has the Services that are not fully served.
 	Problems map[model.ServiceName][]plan.Problem
 }
 
-func (f *family) publish(failing int) {
+func (f *family) publish(failures map[model.ServiceName]reconcile.Failure) {
+	failing := 0
+	for _, failure := range failures {
+		if !failure.Pending {
+			failing++
+		}
+	}
+	pending := len(failures) - failing
+	if f.reconciler.HasPending() {
+		pending = max(pending, 1)
+	}
 	virtualServers, draining := f.reconciler.Counts()
 	metrics.SetState(f.id, virtualServers, draining, failing)
 	metrics.SetNoLocalEndpoints(f.id, f.noLocal.Internal, f.noLocal.External)
 	leftovers, version := f.reconciler.Leftovers(f.leftoversVersion)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.status = Status{Family: f.id, LastSync: f.status.LastSync, Err: f.err, InSync: f.inSync(), VirtualServers: virtualServers, Draining: draining}
+	f.status = Status{
+		Family: f.id, LastSync: f.status.LastSync, Err: f.err, InSync: f.inSync(), VirtualServers: virtualServers, Draining: draining,
+		Pending: pending,
+	}
 	if version != f.leftoversVersion {
 		f.leftovers, f.leftoversVersion = leftovers, version
 	}
@@ -62,7 +77,7 @@ func (p *Proxy) Status() []Status {
 func (p *Proxy) AwaitChanges() {
 	const longestWait, writing = 10 * time.Second, time.Second
 	began := time.Now()
-	waits := func(s Status) bool { return p.Tracker.Waiting(s.Family) && s.LastSync.Before(began) }
+	waits := func(s Status) bool { return s.Pending > 0 || p.Tracker.Waiting(s.Family) && s.LastSync.Before(began) }
 	for time.Since(began) < longestWait && slices.ContainsFunc(p.Status(), waits) {
 		time.Sleep(100 * time.Millisecond)
 	}

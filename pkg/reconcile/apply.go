@@ -25,6 +25,7 @@ func (r *Reconciler) pass(unwantedIsDrift bool) error {
 		r.holdUpQueue(r.foundation.err)
 		return r.foundation.err
 	}
+	r.resume()
 	if err := r.applyServices(); err != nil {
 		return err
 	}
@@ -38,7 +39,7 @@ func (r *Reconciler) pass(unwantedIsDrift bool) error {
 	if err := errors.Join(sweepErr, r.retirePredecessors(sweepErr == nil)); err != nil {
 		return fmt.Errorf("%w: %w", ErrLeftOver, err)
 	}
-	r.audit.settled = true
+	r.audit.settled = !r.HasPending()
 	return nil
 }
 
@@ -119,7 +120,7 @@ func (x *executor) finish(j *job, complete bool) {
 		delete(x.failing, s)
 		return
 	}
-	x.failing[s] = Failure{Err: j.err, Unserved: x.unserved(s, func(vs *model.VirtualServer) bool { return j.blocked || !x.serves(vs) })}
+	x.failing[s] = Failure{Err: j.err, Pending: isPending(j.err), Unserved: x.unserved(s, func(vs *model.VirtualServer) bool { return j.blocked || !x.serves(vs) })}
 }
 
 // holdUpQueue records that the Services whose changes wait in the queue did not get their turn.

@@ -210,7 +210,7 @@ func (r *Reconciler) reread() error {
 	r.believeTreatments(treatments)
 	r.believeLocals(locals)
 	r.stale, r.lacksDiverts = false, r.kernel.Firewall.Diverts() == nil
-	r.leftovers.pending = r.leftovers.all.Clone()
+	r.leftovers.due = r.leftovers.all.Clone()
 	r.leftovers.version++
 	return nil
 }

@@ -115,7 +115,9 @@ func (x *executor) leavesOut(s step) bool {
 }
 
 func (x *executor) fail(s step, err error) {
-	s.job.err = cmp.Or(s.job.err, err)
+	if s.job.err == nil || isPending(s.job.err) {
+		s.job.err = err
+	}
 	if _, failed := x.failed[s.Frontend]; failed || s.Stake == Optional || s.Stake == Alternative && x.hasAlternative(s) {
 		return
 	}
@@ -167,6 +169,11 @@ func (x *executor) failedWith(s step, err error) {
 		x.stuck = err
 	}
 	switch {
+	case isPending(err):
+		x.pending.Insert(s.Frontend)
+		for view := range (&Frontend{Frontend: s.Frontend, Treatments: Treatments{Views: s.Detail.Views}}).targets() {
+			x.pending.Insert(view)
+		}
 	case errors.Is(err, firewall.ErrRules):
 		// The firewall undoes whatever part it has written.
 		x.foundation.err = err

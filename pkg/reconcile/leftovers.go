@@ -20,10 +20,10 @@ import (
 // leftovers are the frontends that no Service wants, and that have not gone from the kernel yet.
 type leftovers struct {
 	all sets.Set[model.Frontend]
-	// pending are those that the next pass looks at. The others drain, or wait for a retry.
-	pending sets.Set[model.Frontend]
-	failed  []model.Frontend
-	err     error
+	// due are those that the next pass looks at. The others drain, or wait for a retry.
+	due    sets.Set[model.Frontend]
+	failed []model.Frontend
+	err    error
 	// lingering says, for each unwanted address that was looked at since the last Check, whether it must stay local.
 	lingering map[netip.Addr]bool
 	// version changes whenever the list of those that drain may have.
@@ -33,13 +33,13 @@ type leftovers struct {
 func (l *leftovers) add(at model.Frontend) {
 	l.version++
 	l.all.Insert(at)
-	l.pending.Insert(at)
+	l.due.Insert(at)
 }
 
 func (l *leftovers) lookAgain(frontends ...model.Frontend) {
 	for _, at := range frontends {
 		if l.all.Has(at) {
-			l.pending.Insert(at)
+			l.due.Insert(at)
 		}
 	}
 }
@@ -52,7 +52,7 @@ func (l *leftovers) retry() {
 // endLeftover is for one that has gone, or is wanted again. The diverts that stayed for its sake need not any more.
 func (r *Reconciler) endLeftover(at model.Frontend) {
 	r.leftovers.all.Delete(at)
-	r.leftovers.pending.Delete(at)
+	r.leftovers.due.Delete(at)
 	r.leftovers.lookAgain(r.kernel.Firewall.Diverts().To(at)...)
 	r.leftovers.version++
 	r.reconsider(at.Addr)
@@ -80,7 +80,7 @@ func (r *Reconciler) sweepRound(repair bool) (more bool) {
 	if len(frontends) == 0 {
 		return false
 	}
-	l.pending.Delete(frontends...)
+	l.due.Delete(frontends...)
 	x, jobs := r.newExecutor(), make([]*job, len(frontends))
 	for i, at := range frontends {
 		if jobs[i] = (&job{err: x.stuck}); x.stuck == nil {
@@ -98,6 +98,9 @@ func (r *Reconciler) sweepRound(repair bool) (more bool) {
 		if at.Protocol == model.UDP && jobs[i].wrote {
 			r.cleanLeftoverFlows(at)
 		}
+		if isPending(jobs[i].err) {
+			continue
+		}
 		if jobs[i].err != nil {
 			l.failed, l.err = append(l.failed, at), cmp.Or(x.stuck, l.err, jobs[i].err)
 		} else if believed := r.believed(at); !r.frontends[at].ours && believed.Kinds == 0 && len(believed.Admitted) == 0 && believed.Views == (model.Views{}) {
@@ -109,10 +112,10 @@ func (r *Reconciler) sweepRound(repair bool) (more bool) {
 	return !r.stale && x.stuck == nil
 }
 
-// removableLeftovers returns the pending ones, less the views that new connections are still diverted to.
+// removableLeftovers returns those that are due, less the views that new connections are still diverted to, and those whose diverts are pending.
 func (r *Reconciler) removableLeftovers() []model.Frontend {
-	return slices.DeleteFunc(slices.SortedFunc(maps.Keys(r.leftovers.pending), model.Frontend.Compare), func(view model.Frontend) bool {
-		return slices.ContainsFunc(r.kernel.Firewall.Diverts().To(view), func(at model.Frontend) bool {
+	return slices.DeleteFunc(slices.SortedFunc(maps.Keys(r.leftovers.due), model.Frontend.Compare), func(view model.Frontend) bool {
+		return r.pending.Has(view) || slices.ContainsFunc(r.kernel.Firewall.Diverts().To(view), func(at model.Frontend) bool {
 			return r.frontends[at] != nil && r.frontends[at].kinds&gates != 0 && at != view
 		})
 	})

@@ -44,7 +44,7 @@ func (r *Reconciler) diffService(s *service) *job {
 		if server != nil && f.wanted.IsEntrance() {
 			r.keepFormerServer(wanted, server, s)
 		}
-		have.Frontends[i] = ObservedFrontend{r.believed(wanted.Frontend), server}
+		have.Frontends[i] = ObservedFrontend{r.reliable(wanted), server}
 	}
 	if j.err != nil {
 		ours := *s.wanted

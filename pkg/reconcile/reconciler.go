@@ -60,6 +60,8 @@ type Failure struct {
 	Err error
 	// HeldUp says that it was not tried, because of an error of the family as a whole.
 	HeldUp bool
+	// Pending says that nothing is wrong: the rest is written once the firewall has finished a write in the background.
+	Pending bool
 	// Unserved are the frontends whose new connections may not go as planned.
 	Unserved []Unserved
 }
@@ -83,6 +85,7 @@ type Reconciler struct {
 	admitted int
 	queue    []*service
 	failing  map[*service]Failure
+	pending  sets.Set[model.Frontend]
 
 	beliefs
 	foundation foundation
@@ -110,10 +113,10 @@ type service struct {
 func New(kernel Kernel, observer Observer, now func() time.Time, predecessors ...Predecessor) *Reconciler {
 	r := &Reconciler{
 		kernel: kernel, journal: journal{observer: observer, family: kernel.Family}, now: now,
-		services: map[model.ServiceName]*service{}, failing: map[*service]Failure{},
+		services: map[model.ServiceName]*service{}, failing: map[*service]Failure{}, pending: sets.New[model.Frontend](),
 		beliefs:    beliefs{frontends: map[model.Frontend]*frontend{}, entrances: map[netip.Addr]int{}, stale: true},
 		foundation: foundation{recheck: true},
-		leftovers:  leftovers{all: sets.New[model.Frontend](), pending: sets.New[model.Frontend](), lingering: map[netip.Addr]bool{}},
+		leftovers:  leftovers{all: sets.New[model.Frontend](), due: sets.New[model.Frontend](), lingering: map[netip.Addr]bool{}},
 		drains:     drains{due: map[model.Frontend]time.Time{}},
 	}
 	for _, p := range predecessors {

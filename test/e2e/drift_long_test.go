@@ -6,13 +6,9 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
 )
@@ -49,17 +45,13 @@ func TestWhileRulesCannotBeWritten(t *testing.T) {
 	t.Parallel()
 	c := lab.NewCluster(t, lab.ClusterOptions{})
 	n, old, fresh, outside := c.A, c.A.Pods[0], c.A.Pods[1], c.Outside.Via(c.A)
-	// The stand-in fails while a file exists.
-	name := n.IptablesProgram(lab.IPv4, "-restore")
-	program, err := exec.LookPath(name)
-	check(t, err)
-	standIn := lab.WriteFile(t, name, fmt.Sprintf("#!/bin/sh\n[ ! -e \"$0.broken\" ] || exit 4\nexec %s \"$@\"\n", program))
-	check(t, os.Chmod(standIn, 0o700))
-	n.StartProxy(t, lab.ProxyOptions{Flags: []string{"--ipvs-sync-period=4s", withIptables}, Env: []string{"PATH=" + filepath.Dir(standIn) + ":" + os.Getenv("PATH")}})
+	restorer := newStandIn(t, n, "-restore")
+	broken := string(restorer) + ".broken"
+	n.StartProxy(t, restorer.before("--ipvs-sync-period=4s", withIptables))
 	served := lab.CreateService(t, lab.Ready(old), lab.LoadBalancer, lab.ExternalLocal)
 	n.Sync(t)
 
-	check(t, os.WriteFile(standIn+".broken", nil, 0o600))
+	check(t, os.WriteFile(broken, nil, 0o600))
 	unwritten := lab.CreateService(t, lab.Ready(old), overTCP, lab.LoadBalancer, lab.ExternalLocal)
 	// This one gains a frontend that needs a rule, in the same step as it loses an endpoint.
 	served.Update(t, lab.ExternalIPs(lab.NewExternalAddrs()))
@@ -75,7 +67,7 @@ func TestWhileRulesCannotBeWritten(t *testing.T) {
 	})
 	ask(t, n, explain(unwritten.LoadBalancerIP(), outside), 0, "untouched", "does not have this frontend")
 
-	check(t, os.Remove(standIn+".broken"))
+	check(t, os.Remove(broken))
 	expectHealth(t, outside, n, unwritten, 1)
 	lab.Verify(t, lab.From(outside).To(unwritten.LoadBalancerIP()).Reaches(old).Probes(1))
 }
@@ -83,18 +75,13 @@ func TestWhileRulesCannotBeWritten(t *testing.T) {
 func TestHangingIptablesShowsOnLivez(t *testing.T) {
 	t.Parallel()
 	c := lab.NewCluster(t, lab.ClusterOptions{})
-	// The stand-in blocks on a named pipe while that exists.
-	name := c.A.IptablesProgram(lab.IPv4, "-save")
-	program, err := exec.LookPath(name)
-	check(t, err)
-	standIn := lab.WriteFile(t, name, fmt.Sprintf("#!/bin/sh\n[ ! -p \"$0.hang\" ] || read line <\"$0.hang\"\nexec %s \"$@\"\n", program))
-	check(t, os.Chmod(standIn, 0o700))
-	c.A.StartProxy(t, lab.ProxyOptions{Flags: []string{"--ipvs-sync-period=1s"}, Env: []string{"PATH=" + filepath.Dir(standIn) + ":" + os.Getenv("PATH")}})
+	saver := newStandIn(t, c.A, "-save")
+	c.A.StartProxy(t, saver.before("--ipvs-sync-period=1s"))
 	svc := lab.CreateService(t, lab.Ready(c.B.Pods[0]))
 	c.A.Sync(t)
 	expectStatus(t, c.A, "/livez", http.StatusOK)
 
-	check(t, unix.Mkfifo(standIn+".hang", 0o600))
+	release := saver.hang(t)
 	// Any change to the rules makes the proxy list them.
 	c.A.Restore(t, lab.IPv4, "*filter", ":ANOTHER-PROGRAM - [0:0]", "COMMIT")
 	started := time.Now()
@@ -102,12 +89,7 @@ func TestHangingIptablesShowsOnLivez(t *testing.T) {
 	t.Logf("/livez failed after %v", time.Since(started).Round(time.Millisecond))
 	lab.Verify(t, lab.From(c.A.Client).To(svc.ClusterIP()).Reaches(c.B.Pods[0]).Probes(1))
 
-	pipe, err := os.OpenFile(standIn+".hang", os.O_RDWR, 0)
-	check(t, err)
-	defer pipe.Close()
-	check(t, os.Remove(pipe.Name()))
-	_, err = pipe.WriteString("go on\n")
-	check(t, err)
+	release()
 	expectStatus(t, c.A, "/livez", http.StatusOK)
 	c.A.Sync(t)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/cluster/tracker"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/events"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/health"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/nft"
@@ -54,6 +55,38 @@ func With(firewall model.Firewall) func(*proxy.Options) {
 			options.Kernels[i].Choice.Firewall = firewall
 		}
 	}
+}
+
+// Background runs the tasks of a process when the test says so, or when the process waits for one.
+type Background struct{ tasks []*task }
+
+type task struct{ work func() }
+
+func (t *task) Ended() bool { return t.work == nil }
+
+func (t *task) Wait() {
+	if work := t.work; work != nil {
+		t.work = nil
+		work()
+	}
+}
+
+// Attach is an option of Start.
+func (b *Background) Attach(options *proxy.Options) {
+	options.StartTask = func(work func()) firewall.Task {
+		b.tasks = append(b.tasks, &task{work})
+		return b.tasks[len(b.tasks)-1]
+	}
+}
+
+// Run ends the tasks that have been started, and reports whether there were any.
+func (b *Background) Run() bool {
+	tasks := b.tasks
+	b.tasks = nil
+	for _, t := range tasks {
+		t.Wait()
+	}
+	return len(tasks) > 0
 }
 
 // Inspector returns what answers the commands. No client has a route.

@@ -3,8 +3,12 @@
 package lab
 
 import (
+	"context"
 	"fmt"
+	"regexp"
 	"time"
+
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/inspect"
 )
 
 // Sync waits until each node with a running proxy has programmed every Service
@@ -41,7 +45,32 @@ func syncNodes(t T, nodes []*Node) {
 	marker.SetEndpoints(t, Ready(backend)...)
 	awaitMarker(t, nodes, marker, OtherTargetPort)
 	marker.Delete(t)
+	for _, n := range nodes {
+		n.awaitBackground(t)
+	}
 }
+
+// awaitBackground waits for the diverts that the iptables firewall writes beside later changes.
+func (n *Node) awaitBackground(t T) {
+	t.Helper()
+	if p := n.Proxy(); p == nil || !withIptablesFirewall.MatchString(p.Log()) {
+		return
+	}
+	var client *inspect.Client
+	must(t, n.Do(func() error {
+		client = inspect.NewClient("")
+		return nil
+	}), "finding the proxy's socket")
+	Eventually(t, func() error {
+		status, err := client.Status(context.Background())
+		if err == nil && status.Pending.Services > 0 {
+			err = fmt.Errorf("%s has not written %d Services", n, status.Pending.Services)
+		}
+		return err
+	})
+}
+
+var withIptablesFirewall = regexp.MustCompile(`Chose the firewall.*firewall"?[=:]"iptables"`)
 
 func awaitMarker(t T, nodes []*Node, marker *Service, port uint16) {
 	t.Helper()

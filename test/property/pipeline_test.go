@@ -31,6 +31,7 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/plan"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/proxy"
 	"github.com/ipvs-proxy/ipvs-proxy/test/fake"
 )
 
@@ -81,10 +82,25 @@ type world struct {
 
 	kernel  *fake.Kernel
 	process *fake.Process
+	// background has the tasks of that process.
+	background *fake.Background
 }
 
-func (w *world) start(kernel *fake.Kernel) *fake.Process {
-	p := kernel.Start(w.settings, fake.With(w.firewall))
+// restart drops the tasks of the previous process, as the end of that would.
+func (w *world) restart() {
+	w.background = new(fake.Background)
+	w.process = w.start(w.kernel, w.background.Attach)
+}
+
+// finishTasks lets the process go on until it has none.
+func (w *world) finishTasks() {
+	for w.background.Run() {
+		w.process.Pass(0)
+	}
+}
+
+func (w *world) start(kernel *fake.Kernel, options ...func(*proxy.Options)) *fake.Process {
+	p := kernel.Start(w.settings, append(options, fake.With(w.firewall))...)
 	for _, name := range slices.Sorted(maps.Keys(w.slices)) {
 		p.SetSlice(w.slices[name])
 	}
@@ -102,16 +118,17 @@ func TestAnyHistoryEndsInTheStateOfAColdStart(t *testing.T) {
 			services: map[string]*corev1.Service{}, slices: map[string]*discoveryv1.EndpointSlice{},
 			settings: drawSettings(t), firewall: drawFirewall(t), kernel: newKernel(t),
 		}
-		w.process = w.start(w.kernel)
+		w.restart()
 		w.watchWrites(t)
 		t.Repeat(map[string]func(*rapid.T){
 			"service": w.changeService, "another service": w.changeService, "slice": w.changeSlice, "another slice": w.changeSlice,
 			"delete": w.deleteSomething, "node": w.changeNode, "connect": w.connect,
 			"sync": w.sync, "work with faults": w.workWithFaults, "crash": w.crash, "tamper": w.tamper,
+			"end a task": func(*rapid.T) { w.background.Run() },
 		})
 		w.settle(t)
 		w.wantNoWrites(t, "a restart with nothing changed", func() {
-			w.process = w.start(w.kernel)
+			w.restart()
 			w.process.Sync(false)
 		})
 	})
@@ -160,6 +177,9 @@ func (w *world) sync(t *rapid.T) { w.process.Sync(flip(t, "retry")) }
 // work does a little of everything that the loop does.
 func (w *world) work(t *rapid.T) {
 	w.process.Sync(flip(t, "retry"))
+	if flip(t, "end a task") {
+		w.background.Run()
+	}
 	if flip(t, "audit") {
 		w.process.AuditAll()
 		w.process.Pass(20 * time.Second)
@@ -201,7 +221,7 @@ func (w *world) crash(t *rapid.T) {
 		_ = w.start(w.kernel).SwitchFirewalls()
 		w.kernel.Fault = nil
 	}
-	w.process = w.start(w.kernel)
+	w.restart()
 	ok(t, w.process.SwitchFirewalls())
 }
 
@@ -284,6 +304,7 @@ func (w *world) tamper(t *rapid.T) {
 	w.verifyDiff(t, w.kernel.String() != before)
 	w.process.Investigate()
 	w.process.AuditAll()
+	w.finishTasks()
 	if diff := cmp.Diff(before, w.kernel.String()); diff != "" {
 		t.Fatalf("one audit did not repair the kernel (-want +got):\n%s", diff)
 	}
@@ -308,10 +329,13 @@ const longestDrainCheck = 2 * time.Minute
 func (w *world) settle(t *rapid.T) {
 	w.setConnections(0)
 	w.process.Sync(true)
+	w.finishTasks()
 	w.process.Pass(longestDrainCheck)
+	w.finishTasks()
 	// The nftables firewall takes its time to try iptables again.
 	for range 40 {
 		w.process.Check()
+		w.finishTasks()
 	}
 	cold := newKernel(t)
 	// Which spare port a view gets depends on history, so the cold start is told.

@@ -52,21 +52,33 @@ func (f *Firewall) writeDiverts(treatments []firewall.Treatment, adding bool) er
 	if err := f.ReadDiverts(); err != nil {
 		return err
 	}
-	views := f.Diverts().All()
+	if f.background != nil {
+		return firewall.ErrPending
+	}
+	changed := make(map[model.Frontend]model.Views, len(treatments))
 	for _, t := range treatments {
-		if delete(views, t.Frontend); adding {
-			views[t.Frontend] = t.Views
+		if changed[t.Frontend] = (model.Views{}); adding {
+			changed[t.Frontend] = t.Views
 		}
 	}
-	outcome, err := f.writeRules(views)
+	if f.start != nil && f.enforced {
+		f.startWriting(changed)
+		return firewall.ErrPending
+	}
+	outcome, err := f.writeRules(changed)
 	if err != nil {
 		return err
 	}
-	for _, t := range treatments {
-		f.recordDivert(t.Frontend, views[t.Frontend])
+	if f.recordDiverts(changed); outcome.Repaired {
+		f.untold = append(f.untold, rulesChange(true))
 	}
-	f.repaired = f.repaired || outcome.Repaired
 	return nil
+}
+
+func (f *Firewall) recordDiverts(changed map[model.Frontend]model.Views) {
+	for frontend, views := range changed {
+		f.recordDivert(frontend, views)
+	}
 }
 
 func (f *Firewall) recordDivert(frontend model.Frontend, views model.Views) {

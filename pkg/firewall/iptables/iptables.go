@@ -5,6 +5,7 @@ package iptables
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"sync/atomic"
 
@@ -32,8 +33,12 @@ type Firewall struct {
 
 	// prepared is set once all sets have existed, and enforced while the latest write of rules succeeded.
 	prepared, enforced bool
-	// repaired says that a write of diverts has also undone another program's change, and that nobody was told yet.
-	repaired bool
+	// untold are the changes that writes of diverts have made, and that nobody has heard of yet.
+	untold []firewall.Change
+
+	// start is nil until Detach, and background while no write is under way.
+	start      firewall.StartTask
+	background *backgroundWrite
 }
 
 // New returns a firewall that has not touched the kernel yet.
@@ -53,17 +58,22 @@ func (f *Firewall) Preserve(chains []xtables.ChainID) { f.preserved = chains }
 
 // Enforce implements firewall.Firewall.
 func (f *Firewall) Enforce(settings firewall.Settings) ([]firewall.Change, error) {
+	if f.settings == settings && f.Busy() {
+		// That write keeps the fixed rules too.
+		return nil, nil
+	}
 	f.settings = settings
 	return f.Rewrite()
 }
 
 // Rewrite is Enforce with the same settings as last time.
 func (f *Firewall) Rewrite() ([]firewall.Change, error) {
+	f.collect()
 	if err := f.ReadDiverts(); err != nil {
 		f.enforced = false
 		return nil, err
 	}
-	outcome, err := f.writeRules(f.Diverts().All())
+	outcome, err := f.writeRules(nil)
 	if !outcome.Wrote {
 		return nil, err
 	}
@@ -74,12 +84,21 @@ func rulesChange(repair bool) firewall.Change {
 	return firewall.Change{Kind: model.KindRules, What: "writing iptables rules", Repair: repair}
 }
 
-func (f *Firewall) writeRules(diverts map[model.Frontend]model.Views) (xtables.Outcome, error) {
-	chains := slices.Concat(ruleWriter{f.kernel.Family, f.settings.NodeRules, f.lowGuards == 0}.chains(f.settings.Standby), divertChains(diverts))
+// chainsWith returns a function that spells all chains, with some diverts changed. Any goroutine may call it.
+func (f *Firewall) chainsWith(changed map[model.Frontend]model.Views) func() []xtables.Chain {
+	fixed, diverts := ruleWriter{f.kernel.Family, f.settings.NodeRules, f.lowGuards == 0}.chains(f.settings.Standby), f.Diverts()
 	for _, id := range f.preserved {
-		chains = append(chains, xtables.Chain{ChainID: id, Keep: true})
+		fixed = append(fixed, xtables.Chain{ChainID: id, Keep: true})
 	}
-	outcome, err := f.kernel.Rules.Ensure(chains)
+	return func() []xtables.Chain {
+		all := diverts.All()
+		maps.Copy(all, changed)
+		return append(fixed, divertChains(all)...)
+	}
+}
+
+func (f *Firewall) writeRules(changed map[model.Frontend]model.Views) (xtables.Outcome, error) {
+	outcome, err := f.kernel.Rules.Ensure(f.chainsWith(changed)())
 	if f.enforced = err == nil; err != nil {
 		return outcome, fmt.Errorf("%w with iptables: %w", firewall.ErrRules, err)
 	}
@@ -89,7 +108,7 @@ func (f *Firewall) writeRules(diverts map[model.Frontend]model.Views) (xtables.O
 // Disturbed implements firewall.Firewall. Looking at the rules starts a process, so a
 // change to anyone's is worth that only where it could let a client past a guard or a policy.
 func (f *Firewall) Disturbed() bool {
-	atStake := f.sizes[guardedSet] > 0 || f.kernel.Rules.AcceptsLast()
+	atStake := !f.Busy() && (f.sizes[guardedSet] > 0 || f.kernel.Rules.AcceptsLast())
 	return f.enforced && atStake && f.kernel.Rules.Changed() || f.corrections.Disturbed()
 }
 
@@ -97,9 +116,7 @@ func (f *Firewall) Disturbed() bool {
 func (f *Firewall) Commit() ([]firewall.Change, error) {
 	// Without the diverts, their elements would look unwanted.
 	changes, err := f.corrections.Write(f.Diverts() != nil)
-	if f.repaired {
-		changes, f.repaired = append(changes, rulesChange(true)), false
-	}
+	changes, f.untold = append(changes, f.untold...), nil
 	return changes, err
 }
 

@@ -67,6 +67,9 @@ func (f *Firewall) Add(treatments []firewall.Treatment) []error {
 // Remove implements firewall.Firewall.
 func (f *Firewall) Remove(treatments []firewall.Treatment) []error { return f.write(treatments, false) }
 
+// Busy implements firewall.Firewall. No write is slow enough for the background.
+func (*Firewall) Busy() bool { return false }
+
 // mostElements is what the replacement of a divert takes.
 const mostElements = 4
 
