@@ -3,7 +3,7 @@
 #   BENCH_SIZES=100,2000     Service counts
 #   BENCH_PROXIES=ipvs-proxy,floor,ipvs,iptables,nftables
 #                            in this order; the last three are kube-proxy's modes
-#   BENCH_ROWS=cold,change,new,burst,sustained,restart,memory,idle,cleanup,large,slow-pod
+#   BENCH_ROWS=cold,change,new,burst,sustained,restart,memory,idle,local,cleanup,large,slow-pod
 #   BENCH_SMALL_ROWS=cold,change,new
 #                            those of the rows that are measured below the largest size too
 #   BENCH_START_LIMIT=90s,@large=20s
@@ -17,6 +17,7 @@
 #   BENCH_PROFILE=0          1 saves profiles of ipvs-proxy, which slows it a little
 #   BENCH_RESULTS=bin/bench/results.json
 #                            rewritten after every measurement; make docs reads test/bench/results.json
+#   LAB_FIREWALL=auto        the firewall of ipvs-proxy
 #   BENCH_OUT=bin/bench      the folder for logs and profiles
 #
 # The two limits and the budget take a list of [[PROXY][@SIZE]=]TIME, which is

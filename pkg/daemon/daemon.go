@@ -68,6 +68,7 @@ func (d *daemon) run(ctx context.Context) error {
 	}
 	klog.InfoS("Starting ipvs-proxy", "version", version.String(), "node", d.cfg.NodeName, "server", client.Host)
 	adjustOOMScore(d.cfg.OOMScoreAdj)
+	collectGarbageSooner()
 	d.spawn(func() error { return d.cfg.WatchFile(ctx) })
 	// A second instance lists the cluster while it waits, so that it can step in at once.
 	listed := d.track(ctx, client, kernels)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"sync"
@@ -114,6 +115,14 @@ func hostCPUs() int {
 	text, _ := os.ReadFile("/sys/devices/system/cpu/online")
 	online, _ := cpuset.Parse(strings.TrimSpace(string(text)))
 	return max(online.Size(), runtime.NumCPU())
+}
+
+// collectGarbageSooner lets the heap grow by 60% between collections, not by 100%. Memory is
+// reserved on every node all day, while the collector has much to do only during a start.
+func collectGarbageSooner() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(60)
+	}
 }
 
 func adjustOOMScore(score int) {

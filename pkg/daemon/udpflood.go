@@ -33,10 +33,12 @@ type load struct {
 	flowsPerSecond float64
 }
 
+func (l load) isFull() bool { return l.limit > 0 && l.entries >= l.limit*9/10 }
+
 // udpTimeout returns the longest with which new flows add up to at most twice conntrack's limit.
 func (l load) udpTimeout(usual time.Duration) time.Duration {
 	fits := func(timeout time.Duration) bool { return timeout.Seconds()*l.flowsPerSecond <= 2*float64(l.limit) }
-	if l.limit == 0 || l.entries < l.limit*9/10 || fits(usual) {
+	if !l.isFull() || fits(usual) {
 		return usual
 	}
 	for _, timeout := range floodTimeouts {
@@ -86,16 +88,14 @@ func (g *floodGuard) restore() error {
 func (g *floodGuard) look() error {
 	entries, countErr := sysctl.Host.Read("proc/sys/net/netfilter/nf_conntrack_count")
 	limit, limitErr := sysctl.Host.Read("proc/sys/net/netfilter/nf_conntrack_max")
-	scheduled, err := ipvs.Scheduled()
-	if err = errors.Join(err, countErr, limitErr, g.start()); err != nil {
+	if err := errors.Join(countErr, limitErr, g.start()); err != nil {
 		return err
 	}
 	now := load{entries: entries, limit: limit}
-	// Someone may have zeroed the counters.
-	if !g.lookedAt.IsZero() && scheduled > g.scheduled {
-		now.flowsPerSecond = float64(scheduled-g.scheduled) / time.Since(g.lookedAt).Seconds()
+	var err error
+	if now.flowsPerSecond, err = g.rate(now.isFull()); err != nil {
+		return err
 	}
-	g.scheduled, g.lookedAt = scheduled, time.Now()
 	timeout := now.udpTimeout(g.usual)
 	if timeout == g.present {
 		return nil
@@ -107,6 +107,22 @@ func (g *floodGuard) look() error {
 	metrics.SetUDPFlood(timeout < g.usual)
 	klog.InfoS("Set how long IPVS remembers a UDP flow", "timeout", timeout, "conntrackEntries", entries, "conntrackLimit", limit, "flowsPerSecond", int(now.flowsPerSecond))
 	return nil
+}
+
+// rate returns the new flows per second since the last look. The kernel adds up all CPUs' counters for that, so it is asked only while the answer matters.
+func (g *floodGuard) rate(matters bool) (perSecond float64, err error) {
+	before, since := g.scheduled, g.lookedAt
+	if g.lookedAt = (time.Time{}); !matters {
+		return 0, nil
+	}
+	if g.scheduled, err = ipvs.Scheduled(); err != nil {
+		return 0, err
+	}
+	// Someone may have zeroed the counters.
+	if g.lookedAt = time.Now(); !since.IsZero() && g.scheduled > before {
+		perSecond = float64(g.scheduled-before) / time.Since(since).Seconds()
+	}
+	return perSecond, nil
 }
 
 func (g *floodGuard) start() error {

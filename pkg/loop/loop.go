@@ -44,13 +44,13 @@ type Watchdog interface {
 
 const (
 	firstRetry = 100 * time.Millisecond
-	// slice is the longest that background work keeps a change waiting, give or take one Service.
+	// slice is the longest that background work keeps a change waiting, give or take a few Services.
 	slice = 2 * time.Millisecond
 	// auditRest is how many times as long as it worked the deep audit then rests.
-	auditRest = 400
-	// eagerAudits is how many Services are audited right after each check, so
+	auditRest = 1000
+	// eagerAudits is how many steps of the audit are taken right after each check, so
 	// that a wiped table is noticed, and a small cluster is covered whole.
-	eagerAudits = 16
+	eagerAudits = 6
 	// investigationGap bounds the cost of a program that keeps deleting what we add.
 	investigationGap = 500 * time.Millisecond
 	// Without a report, investigations are vigilGap apart, and rest for vigilRest times as long as they took.

@@ -140,8 +140,8 @@ func TestDeepAuditTakesLittleOfTheTimeAndYieldsToChanges(t *testing.T) {
 		time.Sleep(10 * time.Minute)
 	})
 	r.want(t, "sync", 0, 15004)
-	if share := float64(len(r.at["audit"])) / 600_000; share < 0.003 || share > 0.006 {
-		t.Errorf("the audit took %.2f%% of the time, want about half a percent", 100*share)
+	if share := float64(len(r.at["audit"])) / 600_000; share < 0.001 || share > 0.002 {
+		t.Errorf("the audit took %.2f%% of the time, want about a thousandth", 100*share)
 	}
 }
 

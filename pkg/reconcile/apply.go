@@ -81,18 +81,29 @@ func (r *Reconciler) applyServices() error {
 
 func (x *executor) nextBatch() (batch []*job) {
 	for writes := 0; len(x.queue) > 0 && writes < batchWrites && x.stuck == nil; {
-		s := x.queue[0]
-		x.queue[0], x.queue, s.queued = nil, x.queue[1:], false
-		if s.wanted == nil {
-			continue
+		for _, j := range x.diffServices(x.dequeue()) {
+			if errors.Is(j.err, bounded.ErrStuck) {
+				x.stuck = j.err
+			}
+			batch, writes = append(batch, j), writes+len(j.writes)
 		}
-		j := x.diffService(s)
-		if errors.Is(j.err, bounded.ErrStuck) {
-			x.stuck = j.err
-		}
-		batch, writes = append(batch, j), writes+len(j.writes)
 	}
 	return batch
+}
+
+// readTogether is about the number of kernel objects whose Services are read in one call.
+const readTogether = 512
+
+// dequeue takes the next few Services that are still wanted.
+func (r *Reconciler) dequeue() (services []*service) {
+	for objects := 0; len(r.queue) > 0 && objects < readTogether; {
+		s := r.queue[0]
+		r.queue[0], r.queue, s.queued = nil, r.queue[1:], false
+		if s.wanted != nil {
+			services, objects = append(services, s), objects+s.objects()
+		}
+	}
+	return services
 }
 
 // dropGrowth frees the memory of the writes that a batch has made.

@@ -48,16 +48,22 @@ func (r *Reconciler) Check() error {
 // Auditing reports whether a round of the deep audit is under way.
 func (r *Reconciler) Auditing() bool { return len(r.audit.round) > 0 }
 
-// Audit compares the round's next Service with the kernel, and repairs it.
+// auditTogether is about the number of kernel objects in one step of the audit, which then share the cost of a pass.
+const auditTogether = 64
+
+// Audit compares the round's next few Services with the kernel, and repairs them.
 func (r *Reconciler) Audit() error {
 	if !r.Auditing() {
 		return nil
 	}
-	s := r.audit.round[0]
-	r.audit.round[0], r.audit.round = nil, r.audit.round[1:]
-	if s.wanted != nil && s.admitted && !r.rests(s) {
-		r.stale = r.stale || !r.hasBelievedTreatments(s)
-		r.enqueue(s)
+	for objects := 0; r.Auditing() && objects < auditTogether; objects++ {
+		s := r.audit.round[0]
+		r.audit.round[0], r.audit.round = nil, r.audit.round[1:]
+		if s.wanted != nil && s.admitted && !r.rests(s) {
+			r.stale = r.stale || !r.hasBelievedTreatments(s)
+			r.enqueue(s)
+			objects += s.objects()
+		}
 	}
 	return r.repair()
 }
@@ -70,10 +76,7 @@ const (
 
 // rests keeps a few large Services from taking a large share of the time. A wiped table still shows, by their first virtual server.
 func (r *Reconciler) rests(s *service) bool {
-	objects := 0
-	for i := range s.wanted.VirtualServers {
-		objects += 1 + len(s.wanted.VirtualServers[i].RealServers) + len(s.wanted.VirtualServers[i].SourceRanges)
-	}
+	objects := s.objects()
 	if objects <= largeService || r.now().Sub(s.audited) >= time.Duration(objects)*restPerObject {
 		s.audited = r.now()
 		return false

@@ -56,6 +56,14 @@ type frontend struct {
 	resetsUntil *time.Time
 }
 
+// objects counts the frontends, real servers and source ranges that the Service wants.
+func (s *service) objects() (count int) {
+	for i := range s.wanted.VirtualServers {
+		count += 1 + len(s.wanted.VirtualServers[i].RealServers) + len(s.wanted.VirtualServers[i].SourceRanges)
+	}
+	return count
+}
+
 // endpoints returns, in order, the addresses that serve the Service.
 func (s *service) endpoints() []netip.Addr {
 	if s == nil || s.wanted == nil {

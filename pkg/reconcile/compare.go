@@ -72,7 +72,9 @@ func (r *Reconciler) compareFoundation() (found []model.Difference, firewallWhol
 func (r *Reconciler) diffEverything() (jobs []*job, err error) {
 	for _, s := range r.queue {
 		s.tried = true
-		jobs = append(jobs, r.diffService(s))
+	}
+	for len(r.queue) > 0 {
+		jobs = append(jobs, r.diffServices(r.dequeue())...)
 	}
 	for _, at := range r.removableLeftovers() {
 		jobs = append(jobs, r.diffLeftover(at))

@@ -80,7 +80,8 @@ func (r *Reconciler) countDraining(at model.Frontend, reals int32) {
 // watchDraining takes a virtual server that was just read, or nil. It marks the dead real servers, and sets the time of the next look.
 func (r *Reconciler) watchDraining(wanted *Frontend, server *ObservedServer) {
 	f, draining := r.frontends[wanted.Frontend], drainingOf(wanted, server)
-	previous, wait := f.silences, closedDrainCheck
+	// The looks that are in no hurry fall together, and wake an idle node once.
+	previous, due := f.silences, r.now().Add(closedDrainCheck).Truncate(closedDrainCheck)
 	f.silences = nil
 	r.countDraining(wanted.Frontend, int32(len(draining)))
 	for _, rs := range draining {
@@ -101,11 +102,11 @@ func (r *Reconciler) watchDraining(wanted *Frontend, server *ObservedServer) {
 			server.Dead = append(server.Dead, rs.Addr)
 		}
 		if rs.Active > 0 {
-			wait = openDrainCheck
+			due = r.now().Add(openDrainCheck)
 		}
 	}
 	if len(draining) > 0 || f.hasUnwantedServer() {
-		r.drains.checkBy(wanted.Frontend, r.now().Add(wait))
+		r.drains.checkBy(wanted.Frontend, due)
 	}
 }
 
@@ -161,7 +162,7 @@ func (r *Reconciler) DrainDue() time.Time {
 }
 
 // drainsPerPass keeps a change from waiting long for its turn.
-const drainsPerPass = 32
+const drainsPerPass = 8
 
 // Drain diffs the frontends that are due, for about budget. It reports whether there were any, and is like Apply if so.
 func (r *Reconciler) Drain(budget time.Duration) (applied bool, err error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"math"
 	"net/netip"
 	"slices"
 
@@ -126,7 +127,7 @@ func (r *Reconciler) diffLeftover(at model.Frontend) *job {
 	f, want, have := r.frontends[at], Frontend{Frontend: at}, ObservedFrontend{Treatments: r.believed(at)}
 	if f.ours {
 		var err error
-		if have.Server, err = r.readServer(at); err != nil {
+		if have.Server, err = serverIn(r.kernel.IPVS.Read([]model.Frontend{at}, math.MaxInt)[0], at); err != nil {
 			return &job{err: err}
 		}
 		f.ours = have.Server != nil

@@ -13,18 +13,49 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// diffService reads a Service's part of the kernel, and returns the job that brings it up to date.
-func (r *Reconciler) diffService(s *service) *job {
+// diffServices reads some Services' part of the kernel, and returns the jobs that bring it up to date.
+func (r *Reconciler) diffServices(services []*service) []*job {
+	var frontends []model.Frontend
+	counts, mostReals := make([]int, len(services)), 0
+	for i, s := range services {
+		if !s.admitted || !r.mayHaveServers(s) {
+			continue
+		}
+		counts[i] = len(s.wanted.VirtualServers)
+		for _, vs := range s.wanted.VirtualServers {
+			frontends, mostReals = append(frontends, vs.Frontend), max(mostReals, len(vs.RealServers)+int(r.frontends[vs.Frontend].draining))
+		}
+	}
+	jobs, readings := make([]*job, len(services)), r.kernel.IPVS.Read(frontends, mostReals)
+	for i, s := range services {
+		jobs[i], readings = r.diffService(s, readings[:counts[i]]), readings[counts[i]:]
+	}
+	return jobs
+}
+
+// mayHaveServers spares a cold start the question, since nobody else has a server on a ClusterIP. If ours is there after all, creating it fails.
+func (r *Reconciler) mayHaveServers(s *service) bool {
+	return s.tried || slices.ContainsFunc(s.wanted.VirtualServers, func(vs model.VirtualServer) bool {
+		return !vs.Reserved || r.frontends[vs.Frontend].ours
+	})
+}
+
+// diffService takes a reading of each frontend, or none if there can be no virtual server.
+func (r *Reconciler) diffService(s *service, readings []ipvs.Reading) *job {
 	j := &job{service: s, repair: s.written}
 	if !s.admitted {
 		j.err, j.blocked = ErrTooManyServices, true
 		return j
 	}
-	servers, err := r.readServers(s)
-	if err != nil {
-		j.err, j.blocked = err, !s.written
-		return j
+	s.tried = true
+	servers := make([]*ObservedServer, len(s.wanted.VirtualServers))
+	for i, reading := range readings {
+		if servers[i], j.err = serverIn(reading, s.wanted.VirtualServers[i].Frontend); j.err != nil {
+			j.blocked = !s.written
+			return j
+		}
 	}
+	r.reclaim(s, servers)
 	want := ObjectsOf(s.wanted)
 	have := Observed{Frontends: make([]ObservedFrontend, len(servers))}
 	for i, server := range servers {
@@ -56,39 +87,15 @@ func (r *Reconciler) diffService(s *service) *job {
 	return j
 }
 
-// readServers returns the virtual server on each of a Service's frontends, whoever made it.
-func (r *Reconciler) readServers(s *service) ([]*ObservedServer, error) {
-	servers := make([]*ObservedServer, len(s.wanted.VirtualServers))
-	// Nobody else has a server on a ClusterIP, so a cold start need not ask. If ours is there after all, creating it fails.
-	skip := !s.tried && !slices.ContainsFunc(s.wanted.VirtualServers, func(vs model.VirtualServer) bool {
-		return !vs.Reserved || r.frontends[vs.Frontend].ours
-	})
-	if s.tried = true; skip {
-		return servers, nil
+// serverIn returns the virtual server on a frontend, whoever made it, or nil.
+func serverIn(reading ipvs.Reading, at model.Frontend) (*ObservedServer, error) {
+	if reading.Err != nil {
+		return nil, fmt.Errorf("reading virtual server %v: %w", at, reading.Err)
 	}
-	for i := range servers {
-		var err error
-		if servers[i], err = r.readServer(s.wanted.VirtualServers[i].Frontend); err != nil {
-			return nil, err
-		}
-	}
-	r.reclaim(s, servers)
-	return servers, nil
-}
-
-func (r *Reconciler) readServer(at model.Frontend) (*ObservedServer, error) {
-	options, exists, err := r.kernel.IPVS.Get(at)
-	var reals []ipvs.RealServer
-	if exists {
-		reals, err = r.kernel.IPVS.RealServers(at)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("reading virtual server %v: %w", at, err)
-	}
-	if !exists {
+	if !reading.Found {
 		return nil, nil
 	}
-	return &ObservedServer{Options: options, Reals: reals}, nil
+	return &ObservedServer{Options: reading.Options, Reals: reading.Reals}, nil
 }
 
 // reclaim handles a virtual server on a ClusterIP that is not on our list, which means that the list was lost.

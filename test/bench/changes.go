@@ -62,9 +62,13 @@ func (tr *trial) ready(phase time.Duration) bool {
 
 // sample records the median of several measurements, and returns it.
 func (tr *trial) sample(row results.Row, measure func(i int) results.Figure) time.Duration {
+	return tr.sampleUpTo(mostSamples, row, measure)
+}
+
+func (tr *trial) sampleUpTo(most int, row results.Row, measure func(i int) results.Figure) time.Duration {
 	var samples []float64
 	var spent float64
-	for len(samples) < mostSamples && spent < samplingTime.Seconds() && tr.ready(0) {
+	for len(samples) < most && spent < samplingTime.Seconds() && tr.ready(0) {
 		f := measure(len(samples))
 		if f.MoreThan && len(samples) > 0 && tr.proxy.IsPeer() {
 			// A peer keeps its finished samples. We must not hide a lost change so.

@@ -39,6 +39,8 @@ func (tr *trial) measureCold() bool {
 		return false
 	}
 	tr.coldTime = duration(f.Value)
+	tr.notePeakMemory()
+	tr.logf("%-17s %-13s %.0f MiB", tr.name(), "(peak so far)", tr.peakMemory/(1<<20))
 	tr.checkPeriods()
 	tr.profileHeap()
 	return tr.awaitFirstSync()

@@ -27,9 +27,12 @@ func (tr *trial) commandLine() (program string, args []string) {
 	if tr.proxy.IsPeer() {
 		implementation = lab.Implementation("kube-proxy-" + tr.proxy)
 	}
-	return implementation.Program(), []string{
-		"--proxy-mode=" + implementation.Mode(), "--hostname-override=" + tr.node.Name,
-		"--kubeconfig=" + lab.ProxyKubeconfig(), "--cluster-cidr=" + lab.PodRange.String(),
+	if firewall := os.Getenv("LAB_FIREWALL"); tr.proxy == results.Ours && firewall != "auto" {
+		args = []string{"--firewall=" + firewall}
+	}
+	return implementation.Program(), append(args,
+		"--proxy-mode="+implementation.Mode(), "--hostname-override="+tr.node.Name,
+		"--kubeconfig="+lab.ProxyKubeconfig(), "--cluster-cidr="+lab.PodRange.String(),
 		// The table's size is writable only in the first namespace.
 		"--conntrack-max-per-core=0",
 		// The modes differ in their default, and each further address is more work.
@@ -37,7 +40,7 @@ func (tr *trial) commandLine() (program string, args []string) {
 		// The nftables mode follows the flags of the iptables mode.
 		"--ipvs-min-sync-period=0", "--iptables-min-sync-period=0", "--ipvs-sync-period=30s", "--iptables-sync-period=30s",
 		"--kube-api-qps=100", "--kube-api-burst=200", fmt.Sprint("--profiling=", tr.profiled()),
-	}
+	)
 }
 
 // start starts the program, and returns the time from which it is measured.

@@ -45,22 +45,27 @@ type trial struct {
 type step struct {
 	row     results.Row
 	measure func(*trial)
-	// floor says that the floor can do this too.
-	floor bool
+	// applies says which programs it is for.
+	applies func(results.Proxy) bool
 }
+
+func everyProgram(results.Proxy) bool { return true }
+func proxies(p results.Proxy) bool    { return p != results.Floor }
+func oursAlone(p results.Proxy) bool  { return p == results.Ours }
 
 // steps are in the order in which a slow peer's budget is best spent.
 var steps = []step{
-	{results.Change, (*trial).measureChange, true},
-	{results.Large, (*trial).measureLarge, true},
+	{results.Change, (*trial).measureChange, everyProgram},
+	{results.Large, (*trial).measureLarge, everyProgram},
 	// After the burst, a node is not idle until its old endpoints have drained.
-	{results.Idle, (*trial).measureIdle, false},
-	{results.Burst, (*trial).measureBurst, true},
-	{results.New, (*trial).measureNew, true},
-	{results.Restart, (*trial).measureRestart, false},
-	{results.Sustained, (*trial).measureSustained, true},
-	{results.Memory, (*trial).measureMemory, false},
-	{results.Cleanup, (*trial).measureCleanup, false},
+	{results.Idle, (*trial).measureIdle, proxies},
+	{results.Burst, (*trial).measureBurst, everyProgram},
+	{results.New, (*trial).measureNew, everyProgram},
+	{results.Restart, (*trial).measureRestart, proxies},
+	{results.Sustained, (*trial).measureSustained, everyProgram},
+	{results.Memory, (*trial).measureMemory, proxies},
+	{results.Local, (*trial).measureLocal, oursAlone},
+	{results.Cleanup, (*trial).measureCleanup, proxies},
 }
 
 func (tr *trial) name() string {
@@ -77,7 +82,7 @@ func (tr *trial) wants(row results.Row) bool { return slices.Contains(tr.RowsAt(
 
 func (tr *trial) steps() []step {
 	return slices.DeleteFunc(slices.Clone(steps), func(s step) bool {
-		return !tr.wants(s.row) || tr.proxy == results.Floor && !s.floor
+		return !tr.wants(s.row) || !s.applies(tr.proxy)
 	})
 }
 

@@ -116,7 +116,18 @@ func (k table) delete(f model.Frontend) error {
 	})
 }
 
-func (k table) RealServers(f model.Frontend) ([]ipvs.RealServer, error) {
+func (k table) Read(frontends []model.Frontend, _ int) (readings []ipvs.Reading) {
+	for _, f := range frontends {
+		var r ipvs.Reading
+		if r.Options, r.Found, r.Err = k.Get(f); r.Found {
+			r.Reals, r.Err = k.realServers(f)
+		}
+		readings = append(readings, r)
+	}
+	return readings
+}
+
+func (k table) realServers(f model.Frontend) ([]ipvs.RealServer, error) {
 	if err := k.read("ipvs list reals"); err != nil || k.servers[f] == nil {
 		return nil, err
 	}
@@ -181,7 +192,7 @@ func (k table) DeleteReals(reals ...ipvs.Destination) []error {
 
 // Usage takes every connection for an active one, and counts no packets.
 func (k table) Usage(f model.Frontend) (usage ipvs.Usage, found bool, err error) {
-	reals, err := k.RealServers(f)
+	reals, err := k.realServers(f)
 	for _, r := range reals {
 		usage.Active += uint32(r.Connections)
 		usage.Reals = append(usage.Reals, ipvs.RealUsage{Addr: r.Addr, Weight: r.Weight, Traffic: ipvs.Traffic{Active: uint32(r.Connections)}})

@@ -104,14 +104,32 @@ func TestVirtualServers(t *testing.T) {
 	})
 }
 
+func TestALongListOfRealServersIsReadWhateverWasExpected(t *testing.T) {
+	inBothFamilies(t, func(t *testing.T, k fixture) {
+		f := model.Frontend{Addr: k.addr(1), Port: 80, Protocol: model.TCP}
+		reals := make([]ipvs.Destination, 300)
+		for i := range reals {
+			reals[i] = ipvs.Destination{Frontend: f, Real: ipvs.Real{Addr: netip.AddrPortFrom(k.addr(2), uint16(i+1)), RealOptions: ipvs.RealOptions{Weight: 1}}}
+		}
+		wantErr(t, k.IPVS.Create(ipvs.Server{Frontend: f, Options: ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "rr"})})[0], nil)
+		wantErr(t, errors.Join(k.IPVS.AddReals(reals...)...), nil)
+		for _, expected := range []int{1, len(reals)} {
+			for _, reading := range k.IPVS.Read([]model.Frontend{f, f}, expected) {
+				wantErr(t, reading.Err, nil)
+				want(t, "real servers", len(reading.Reals), len(reals))
+			}
+		}
+	})
+}
+
 func TestRealServers(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, k fixture) {
 		f := model.Frontend{Addr: k.addr(1), Port: 80, Protocol: model.TCP}
 		r := ipvs.Real{Addr: netip.AddrPortFrom(k.addr(2), 8080), RealOptions: ipvs.RealOptions{Weight: 3}}
 		holds := func(reals ...ipvs.RealServer) {
 			t.Helper()
-			if got := must(k.IPVS.RealServers(f))(t); !slices.Equal(got, reals) {
-				t.Fatalf("got real servers %+v, want %+v", got, reals)
+			if got := k.IPVS.Read([]model.Frontend{f}, 1)[0]; got.Err != nil || !slices.Equal(got.Reals, reals) {
+				t.Fatalf("got %+v, want the real servers %+v", got, reals)
 			}
 		}
 		holds()
@@ -183,7 +201,16 @@ func TestBatches(t *testing.T) {
 		const written = count - (count+1)/3
 		want(t, "entries", len(must(k.Sets.List("TEST"))(t)), written)
 		want(t, "addresses", len(must(k.Addresses.List(k.Family))(t)), written)
-		want(t, "real server", must(k.IPVS.RealServers(reals[count-2].Frontend))(t)[0].Real, reals[count-2].Real)
+		frontends := make([]model.Frontend, count)
+		for i := range frontends {
+			frontends[i] = servers[i].Frontend
+		}
+		// One that is missing stops no other.
+		frontends[0].Port++
+		readings := k.IPVS.Read(frontends, 1)
+		want(t, "a missing server", readings[0].Found || readings[0].Err != nil, false)
+		want(t, "options", readings[count-2].Options, servers[count-2].Options)
+		want(t, "real server", readings[count-2].Reals[0].Real, reals[count-2].Real)
 		usage, found, err := k.IPVS.Usage(servers[0].Frontend)
 		wantErr(t, err, nil)
 		want(t, "usage", found && len(usage.Reals) == 1 && usage.Reals[0] == ipvs.RealUsage{Addr: reals[0].Real.Addr, Weight: reals[0].Real.Weight}, true)

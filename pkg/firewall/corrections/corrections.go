@@ -63,8 +63,10 @@ func (c *Table) Count(t firewall.Treatment, delta int32) {
 		return
 	}
 	for _, e := range elementsFor(t) {
-		c.elements.Count(e, delta)
-		c.noteIfLacking(e)
+		// The first reading finds all that lack.
+		if c.elements.Count(e, delta); c.known || c.written {
+			c.noteIfLacking(e)
+		}
 	}
 }
 
@@ -112,7 +114,7 @@ func (c *Table) Write(mayDelete bool) (changes []firewall.Change, err error) {
 	if mayDelete {
 		deleted = slices.Collect(c.elements.Unused())
 	}
-	added := slices.Collect(maps.Keys(c.lacking))
+	added := slices.AppendSeq(make([]nft.Element, 0, len(c.lacking)), maps.Keys(c.lacking))
 	if len(deleted)+len(added) > 0 {
 		if err := c.table.Change(deleted, added); err != nil {
 			c.known = false

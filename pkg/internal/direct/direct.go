@@ -6,6 +6,7 @@
 package direct
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"iter"
@@ -24,29 +25,36 @@ type Socket struct {
 	file           *os.File
 	conn           syscall.RawConn
 	request, reply []byte
-	// latest is where the latest request starts, and sequence its number.
-	latest   int
-	sequence uint32
+	// latest is where the latest request starts, and sequence its number. begun counts those that are not sent yet.
+	latest, begun int
+	sequence      uint32
 }
 
-// Conn returns a connection of the given netlink protocol.
-func Conn(protocol int) *bounded.Conn[*Socket] {
+// Conn returns a connection of the given netlink protocol. The kernel puts at most 32 KiB of a dump into one datagram.
+func Conn(protocol int) *bounded.Conn[*Socket] { return open(protocol, 32<<10) }
+
+// ConnForShortDumps makes those faster, and long ones slower. For each part of a dump the kernel
+// clears as much memory as the socket has ever read into, but it also walks all earlier parts again.
+func ConnForShortDumps(protocol int) *bounded.Conn[*Socket] {
+	return open(protocol, min(os.Getpagesize(), 8<<10))
+}
+
+func open(protocol, replySize int) *bounded.Conn[*Socket] {
 	return &bounded.Conn[*Socket]{Close: func(s *Socket) { _ = s.file.Close() }, Open: func() (*Socket, error) {
 		fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, protocol)
 		if err != nil {
 			return nil, err
 		}
-		// The kernel puts at most 32 KiB of a dump into one datagram.
-		s := &Socket{file: os.NewFile(uintptr(fd), "netlink"), reply: make([]byte, 32<<10)}
+		s := &Socket{file: os.NewFile(uintptr(fd), "netlink"), reply: make([]byte, replySize)}
 		s.conn, err = s.file.SyscallConn()
 		return s, err
 	}}
 }
 
-// Begin starts a request with its protocol's own header. For Send, it must have a reply, NLM_F_ACK or NLM_F_DUMP.
+// Begin starts a request with its protocol's own header. For Send, the last must have a reply, NLM_F_ACK or NLM_F_DUMP.
 func (s *Socket) Begin(kind, flags uint16, header ...byte) {
 	s.endRequest()
-	s.latest, s.sequence = len(s.request), s.sequence+1
+	s.latest, s.sequence, s.begun = len(s.request), s.sequence+1, s.begun+1
 	s.request = append(append(s.request, make([]byte, unix.SizeofNlMsghdr)...), header...)
 	binary.NativeEndian.PutUint16(s.request[s.latest+4:], kind)
 	binary.NativeEndian.PutUint16(s.request[s.latest+6:], flags|unix.NLM_F_REQUEST)
@@ -93,14 +101,14 @@ func (s *Socket) Nest(kind uint16, fill func()) {
 	binary.NativeEndian.PutUint16(s.request[start:], uint16(len(s.request)-start))
 }
 
-// Send makes the request, and hands each reply to use, which must not keep it.
-// Unlike the libraries, it reports an error that ends a dump.
+// Send makes the requests, of which only the last may be a dump, and hands each reply to use, which must not keep it.
+// Unlike the libraries, it reports an error that ends a dump. EINTR says that a change may have made it skip or repeat objects.
 func (s *Socket) Send(use func(reply []byte)) error {
-	var verdict [1]error
-	if err := s.exchange(verdict[:], use); err != nil {
+	verdicts := make([]error, s.begun)
+	if err := s.exchange(verdicts, use); err != nil {
 		return err
 	}
-	return verdict[0]
+	return cmp.Or(verdicts...)
 }
 
 // batchSize is as many refusals as surely fit a socket's buffer.
@@ -154,7 +162,7 @@ func (s *Socket) exchange(verdicts []error, use func([]byte)) (failure error) {
 			failure = s.receive(int(fd), verdicts, use)
 		}
 	})
-	s.request = s.request[:0]
+	s.request, s.begun = s.request[:0], 0
 	return errors.Join(err, failure)
 }
 
@@ -174,7 +182,11 @@ func (s *Socket) receive(fd int, verdicts []error, use func([]byte)) error {
 				return errors.New("the kernel's reply is cut short")
 			}
 			kind, flags, payload := binary.NativeEndian.Uint16(rest[4:]), binary.NativeEndian.Uint16(rest[6:]), rest[unix.SizeofNlMsghdr:length]
-			switch age := s.sequence - binary.NativeEndian.Uint32(rest[8:]); {
+			age := s.sequence - binary.NativeEndian.Uint32(rest[8:])
+			if age == 0 && flags&unix.NLM_F_DUMP_INTR != 0 {
+				verdicts[len(verdicts)-1] = syscall.EINTR
+			}
+			switch {
 			case age >= uint32(len(verdicts)):
 			case kind == unix.NLMSG_ERROR || kind == unix.NLMSG_DONE:
 				if code := int32(binary.NativeEndian.Uint32(payload)); code < 0 {
@@ -184,7 +196,7 @@ func (s *Socket) receive(fd int, verdicts []error, use func([]byte)) error {
 					return nil
 				}
 			default:
-				if use(payload); flags&unix.NLM_F_MULTI == 0 {
+				if use(payload); age == 0 && flags&unix.NLM_F_MULTI == 0 {
 					return nil
 				}
 			}

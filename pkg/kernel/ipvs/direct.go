@@ -82,9 +82,6 @@ func read[Object any](k *Kernel, command uint8, f model.Frontend, parse func(att
 	return bounded.Call(k.direct, func(s *direct.Socket) (objects []Object, err error) {
 		m.begin(s, command, flags, f, nil)
 		err = s.Send(func(reply []byte) {
-			if objects == nil && command == getDest {
-				objects = make([]Object, 0, 8)
-			}
 			objects = append(objects, parse(direct.Attribute(reply[genlHeaderSize:], attribute)))
 		})
 		return objects, err
@@ -122,9 +119,54 @@ func parseOptions(attributes []byte) (options Options) {
 	return options
 }
 
-// RealServers implements Table.
-func (k *Kernel) RealServers(f model.Frontend) ([]RealServer, error) {
-	return read(k, getDest, f, parseReal)
+// shortDump is the number of real servers up to which small parts of a dump are the faster.
+const shortDump = 32
+
+// Read implements Table. Waking the connection's goroutine costs as much as a request, so that is done once for many.
+func (k *Kernel) Read(frontends []model.Frontend, mostReals int) []Reading {
+	const perDeadline = 1024
+	conn := k.direct
+	if mostReals <= shortDump {
+		conn = k.short
+	}
+	readings := make([]Reading, 0, len(frontends))
+	m, err := k.genlFamily()
+	for part := range slices.Chunk(frontends, perDeadline) {
+		if err != nil {
+			break
+		}
+		var more []Reading
+		more, err = bounded.Call(conn, func(s *direct.Socket) ([]Reading, error) { return m.readAll(s, part) })
+		readings = append(readings, more...)
+	}
+	return append(readings, slices.Repeat([]Reading{{Err: err}}, len(frontends)-len(readings))...)
+}
+
+// readAll stops at an error after which the socket cannot be trusted.
+func (m genlFamily) readAll(s *direct.Socket, frontends []model.Frontend) ([]Reading, error) {
+	readings := make([]Reading, len(frontends))
+	var reals []RealServer
+	for i, f := range frontends {
+		r := &readings[i]
+		m.begin(s, getService, 0, f, nil)
+		m.begin(s, getDest, unix.NLM_F_DUMP, f, nil)
+		err := s.Send(func(reply []byte) {
+			if attributes := reply[genlHeaderSize:]; reply[0] == newService {
+				r.Found, r.Options = true, parseOptions(direct.Attribute(attributes, attrService))
+			} else {
+				reals = append(reals, parseReal(direct.Attribute(attributes, attrDest)))
+			}
+		})
+		switch r.Reals, reals = append(r.Reals, reals...), reals[:0]; {
+		case errors.Is(err, syscall.ESRCH):
+			*r = Reading{}
+		case errors.Is(err, syscall.EINVAL):
+			*r = Reading{Err: err}
+		case err != nil:
+			return readings[:i], err
+		}
+	}
+	return readings, nil
 }
 
 func parseReal(attributes []byte) (r RealServer) {

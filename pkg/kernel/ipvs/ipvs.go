@@ -21,17 +21,25 @@ type Table interface {
 	// List may miss or repeat entries while another program writes.
 	List() ([]model.Frontend, error)
 	Get(model.Frontend) (options Options, found bool, err error)
+	// Read is Get with the real servers, for many. It is fastest if it is told about how many the largest has.
+	Read(frontends []model.Frontend, mostReals int) []Reading
 	Create(...Server) []error
 	Update(...Server) []error
 	Delete(...model.Frontend) []error
 
-	// RealServers is empty for a virtual server that does not exist.
-	RealServers(model.Frontend) ([]RealServer, error)
 	AddReals(...Destination) []error
 	UpdateReals(...Destination) []error
 	DeleteReals(...Destination) []error
 
 	Usage(model.Frontend) (usage Usage, found bool, err error)
+}
+
+// Reading is what the kernel holds on a frontend.
+type Reading struct {
+	Found   bool
+	Options Options
+	Reals   []RealServer
+	Err     error
 }
 
 // Server is a virtual server to write.
@@ -108,8 +116,8 @@ type RealOptions struct {
 
 // Kernel is the real Table.
 type Kernel struct {
-	conn   *bounded.Conn[*mobyipvs.Handle]
-	direct *bounded.Conn[*direct.Socket]
+	conn          *bounded.Conn[*mobyipvs.Handle]
+	direct, short *bounded.Conn[*direct.Socket]
 	// messageKind is 0 until it is needed.
 	messageKind genlFamily
 }
@@ -119,7 +127,7 @@ type Kernel struct {
 func New() *Kernel {
 	// The library runs modprobe again and logs its failure, also where none is needed.
 	logrus.SetOutput(io.Discard)
-	return &Kernel{direct: direct.Conn(unix.NETLINK_GENERIC), conn: &bounded.Conn[*mobyipvs.Handle]{
+	return &Kernel{direct: direct.Conn(unix.NETLINK_GENERIC), short: direct.ConnForShortDumps(unix.NETLINK_GENERIC), conn: &bounded.Conn[*mobyipvs.Handle]{
 		Open:  func() (*mobyipvs.Handle, error) { return mobyipvs.New("") },
 		Close: (*mobyipvs.Handle).Close,
 	}}

@@ -1,16 +1,12 @@
 package nft
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/fnv"
-	"slices"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/google/nftables"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/bounded"
@@ -91,38 +87,6 @@ func (t *table) commit(send func() error) error {
 	return nil
 }
 
-// dump hands over the raw attributes of the table's objects of one kind, as the library cannot parse a rule that names a conntrack direction.
-func (t *table) dump(s *direct.Socket, command uint16, use func(attributes []byte)) error {
-	s.Begin(unix.NFNL_SUBSYS_NFTABLES<<8|command, unix.NLM_F_DUMP, byte(t.named.Family), nl.NFNETLINK_V0, 0, 0)
-	s.Text(unix.NFTA_RULE_TABLE, t.named.Name)
-	return s.Send(func(reply []byte) {
-		if tableOf(reply) == t.named.Name {
-			use(reply[nl.SizeofNfgenmsg:])
-		}
-	})
-}
-
-func (t *table) hashRules() (uint64, error) {
-	return bounded.Call(t.direct, func(s *direct.Socket) (uint64, error) {
-		hash := fnv.New64a()
-		for _, command := range []uint16{unix.NFT_MSG_GETTABLE, unix.NFT_MSG_GETCHAIN, unix.NFT_MSG_GETRULE} {
-			if err := t.dump(s, command, func(attributes []byte) { _, _ = hash.Write(attributes) }); err != nil {
-				return 0, err
-			}
-		}
-		return hash.Sum64(), nil
-	})
-}
-
-func (t *table) chainNames() ([]string, error) {
-	return bounded.Call(t.direct, func(s *direct.Socket) (names []string, err error) {
-		err = t.dump(s, unix.NFT_MSG_GETCHAIN, func(attributes []byte) {
-			names = append(names, unix.ByteSliceToString(direct.Attribute(attributes, unix.NFTA_CHAIN_NAME)))
-		})
-		return names, err
-	})
-}
-
 // writeRules makes these the table's only chains and rules, in one step. The sets keep their elements.
 func (t *table) writeRules(rules *ruleset) error {
 	present, err := t.chainNames()
@@ -167,47 +131,6 @@ func (t *table) declare(fill, refill func(*batch)) error {
 
 func unsupported(err error) bool {
 	return errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.EOPNOTSUPP) || errors.Is(err, syscall.EINVAL)
-}
-
-// List implements Contents.
-func (t *table) List() ([]Element, error) {
-	present, err := t.filledSets()
-	if err != nil {
-		return nil, err
-	}
-	return bounded.Call(t.conn, func(c *nftables.Conn) (all []Element, err error) {
-		for _, name := range present {
-			elements, err := c.GetSetElements(t.sets[name])
-			if err != nil {
-				return nil, fmt.Errorf("set %s: %w", name, err)
-			}
-			for _, encoded := range elements {
-				if e, ours := decode(name, encoded); ours {
-					all = append(all, e)
-				}
-			}
-		}
-		return all, nil
-	})
-}
-
-// filledSets returns the sets that we fill, as far as they exist in their right shape.
-func (t *table) filledSets() ([]Set, error) {
-	return bounded.Call(t.direct, func(s *direct.Socket) (present []Set, err error) {
-		err = t.dump(s, unix.NFT_MSG_GETSET, func(attributes []byte) {
-			size := func(kind uint16) uint32 {
-				return binary.BigEndian.Uint32(append(slices.Clip(direct.Attribute(attributes, kind)), 0, 0, 0, 0))
-			}
-			name := Set(unix.ByteSliceToString(direct.Attribute(attributes, unix.NFTA_SET_NAME)))
-			if set := t.sets[name]; set != nil && !set.Dynamic && size(unix.NFTA_SET_KEY_LEN) == set.KeyType.Bytes && size(unix.NFTA_SET_DATA_LEN) == set.DataType.Bytes {
-				present = append(present, name)
-			}
-		})
-		if errors.Is(err, syscall.ENOENT) {
-			return nil, nil
-		}
-		return present, err
-	})
 }
 
 // PerCommit keeps a list of elements within a netlink attribute's 64 KiB.

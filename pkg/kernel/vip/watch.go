@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"os"
 	"syscall"
@@ -67,6 +68,8 @@ func (w *watcher) subscribe() error {
 	w.events = os.NewFile(uintptr(fd), "netlink")
 	// A larger buffer only makes overflows rarer; they are handled.
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 4<<20)
+	// Without it, the same events are read and ignored.
+	_ = skipNewRoutes(fd)
 	var groups uint32
 	for _, group := range []uint32{
 		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR,
@@ -83,6 +86,20 @@ func (w *watcher) subscribe() error {
 	}
 	w.publish()
 	return nil
+}
+
+// skipNewRoutes has the kernel keep back the events that every new address brings, and that a routing daemon makes by the thousand.
+func skipNewRoutes(fd int) error {
+	const typeOffset = 4
+	// The filter reads in the network's byte order, and netlink writes in the machine's.
+	newRoute := binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, unix.RTM_NEWROUTE))
+	program := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_H | unix.BPF_ABS, K: typeOffset},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: uint32(newRoute), Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
+		{Code: unix.BPF_RET | unix.BPF_K, K: math.MaxUint32},
+	}
+	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]})
 }
 
 // expire reports the addresses that have not come back, and sets the time to look again.

@@ -56,6 +56,11 @@ const (
 	Large Row = "large"
 	// LargeWrites counts the kernel writes of such a change.
 	LargeWrites Row = "large-writes"
+	// Local is a new LoadBalancer Service with the Local policy. It also selects the two rows below it: the same
+	// when DivertedFrontends more exist, and an endpoint change that is then written right behind such a Service.
+	Local          Row = "local"
+	LocalAmongMany Row = "local-among-many"
+	BehindLocal    Row = "behind-local"
 	// SlowPod selects the two rows below it: request times with one slow pod among fast ones.
 	SlowPod       Row = "slow-pod"
 	RequestMedian Row = "request-median"
@@ -143,12 +148,6 @@ func (r *Results) sizes() (sizes []int) {
 	}
 	slices.Sort(sizes)
 	return slices.Compact(sizes)
-}
-
-func (r *Results) proxiesAt(size int) []Proxy {
-	return slices.DeleteFunc(Proxies(), func(p Proxy) bool {
-		return !slices.ContainsFunc(r.Figures, func(f Figure) bool { return f.Proxy == p && f.Size == size })
-	})
 }
 
 // Quantile returns the least sample that a share q of the samples do not exceed.

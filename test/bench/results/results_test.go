@@ -36,9 +36,6 @@ func TestVerdictsAndRatios(t *testing.T) {
 			t.Errorf("%s: got %s and %s, want %s and %s", name, v, r, c.verdict, c.ratio)
 		}
 	}
-	if within.judge(exact(1), nil) != notMeasured || within.judge(nil, exact(1)) != notMeasured {
-		t.Error("a missing figure got a verdict")
-	}
 }
 
 func example() *Results {
@@ -48,6 +45,9 @@ func example() *Results {
 		{Proxy: Floor, Size: 10000, Row: Change, Value: 0.008},
 		{Proxy: IPVS, Size: 10000, Row: Change, NotReached: true},
 		{Proxy: Nftables, Size: 10000, Row: Change, Value: 64, MoreThan: true},
+		{Proxy: Ours, Size: 100, Row: Cold, Value: 2},
+		{Proxy: Ours, Size: 2000, Row: Cold, Value: 6},
+		{Proxy: Floor, Size: 2000, Row: Cold, Value: 1},
 		{Proxy: Ours, Size: 10000, Row: Cold, Value: 50},
 		{Proxy: IPVS, Size: 10000, Row: Cold, Value: 120, MoreThan: true},
 		{Proxy: Iptables, Size: 10000, Row: Cold, Value: 130, MoreThan: true},
@@ -62,15 +62,15 @@ func example() *Results {
 func TestTable(t *testing.T) {
 	table := example().Table()
 	for _, want := range []string{
-		"| One endpoint change | 16 ms (n=31) | 8 ms | not reached | – | more than 64 s |",
-		"| 10 ms (at 100) | 1.6× | **missed** |",
-		"| 8 ms (floor) | 2× | undecided |",
-		"(kube-proxy nftables; no figure for ipvs or iptables) | more than 4,000× less | met |",
+		"| One endpoint change | 10,000 | 16 ms (n=31) | 8 ms | not reached | – | more than 64 s |",
+		"| 1.5× ours at the smallest size: **missed** (1.6×)<br>1.55× the floor: **missed** (2×)<br>100× below kube-proxy: met (more than 4,000× less) |",
+		"| One endpoint change | 100 | 10 ms | – | – | – | – |  |",
 		// A mode that ran out of time may be better than one that finished later.
-		"| more than 120 s (kube-proxy ipvs) | more than 2.4× less | undecided |",
-		"best mode's | – | – | not measured |",
-		"| 0.5% (fixed) | 0.5× | met |",
-		"| 5,000 (endpoints) | 1,250× less | met |",
+		"| 3× below kube-proxy: undecided (more than 2.4× less) |",
+		"| 92 MiB: **missed** (1.09×) |",
+		"| 0.5%: met (0.5×) |",
+		"| 2× the floor, plus ours at the smallest size: **missed** (1.5×) |",
+		"| 100× below its endpoints: met (1,250× less) |",
 	} {
 		if !strings.Contains(table, want) {
 			t.Errorf("the table lacks %q", want)

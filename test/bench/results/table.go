@@ -8,54 +8,64 @@ import (
 )
 
 var rowOrder = []Row{
-	Change, New, Burst, Sustained, Cold, Restart, Memory, Idle, Cleanup,
+	Change, New, Burst, Sustained, Cold, Restart, Memory, Idle, Local, LocalAmongMany, BehindLocal, Cleanup,
 	Large, LargeWrites, RequestMedian, RequestTail,
 }
 
 // BurstSlices is the size of a burst, where there are that many Services.
 const BurstSlices = 1000
 
+// DivertedFrontends are added for the rows LocalAmongMany and BehindLocal.
+const DivertedFrontends = 8000
+
 func (row Row) title(size int) string {
 	return map[Row]string{
-		Change:        "One endpoint change",
-		New:           "One new Service",
-		Burst:         "A burst of " + count(min(size, BurstSlices)) + " changed slices",
-		Sustained:     "50 changes a second, 99th percentile",
-		Cold:          "Cold start",
-		Restart:       "Restart",
-		Memory:        "Peak resident memory",
-		Idle:          "Idle CPU",
-		Cleanup:       "`--cleanup`",
-		Large:         "One changed slice",
-		LargeWrites:   "Kernel writes for one changed slice",
-		RequestMedian: "Request time, median",
-		RequestTail:   "Request time, 99th percentile",
+		Change:         "One endpoint change",
+		New:            "One new Service",
+		Burst:          "A burst of " + count(min(size, BurstSlices)) + " changed slices",
+		Sustained:      "50 changes a second, 99th percentile",
+		Cold:           "Cold start",
+		Restart:        "Restart",
+		Memory:         "Peak resident memory",
+		Idle:           "Idle CPU",
+		Local:          "A new Local LoadBalancer",
+		LocalAmongMany: "The same, beside " + count(DivertedFrontends) + " more such frontends",
+		BehindLocal:    "An endpoint change right behind it",
+		Cleanup:        "`--cleanup`",
+		Large:          "One changed slice of a very large Service",
+		LargeWrites:    "Kernel writes for it",
+		RequestMedian:  "A request under `lc`, with one slow pod: median",
+		RequestTail:    "The same, 99th percentile",
 	}[row]
 }
 
-// Table returns the figures and targets as Markdown, the largest size first.
+// Table returns the figures and the verdicts on their targets as Markdown, the largest size first.
 func (r *Results) Table() string {
-	var out strings.Builder
-	fmt.Fprintln(&out, r.Setup)
 	sizes := r.sizes()
 	slices.Reverse(sizes)
-	for i, size := range sizes {
-		fmt.Fprintf(&out, "\n### %s Services × 5 endpoints\n", count(size))
-		r.writeFigures(&out, size)
-		// The smaller sizes are only there to be compared with.
-		if i == 0 {
-			r.writeTargets(&out, size)
+	proxies := slices.DeleteFunc(Proxies(), func(p Proxy) bool {
+		return !slices.ContainsFunc(r.Figures, func(f Figure) bool { return f.Proxy == p })
+	})
+	header := []string{"Measurement", "Services"}
+	for _, proxy := range proxies {
+		header = append(header, proxy.Title())
+	}
+	lines := [][]string{append(header, "Targets")}
+	for _, size := range append(sizes, LargeSize, SlowPodSize) {
+		for _, row := range r.rowsAt(size) {
+			cells := []string{row.title(size), "–"}
+			if size > 0 {
+				cells[1] = count(size)
+			}
+			for _, proxy := range proxies {
+				cells = append(cells, r.Find(proxy, size, row).String())
+			}
+			lines = append(lines, append(cells, r.verdicts(size, row)))
 		}
 	}
-	if len(r.rowsAt(LargeSize)) > 0 {
-		fmt.Fprintf(&out, "\n### Services of %s endpoints\n", count(r.LargeEndpoints))
-		r.writeFigures(&out, LargeSize)
-		r.writeTargets(&out, LargeSize)
-	}
-	if len(r.rowsAt(SlowPodSize)) > 0 {
-		fmt.Fprint(&out, "\n### One slow pod among five, under `lc`\n")
-		r.writeFigures(&out, SlowPodSize)
-	}
+	var out strings.Builder
+	fmt.Fprintln(&out, r.Setup)
+	writeMarkdown(&out, lines)
 	return out.String()
 }
 
@@ -65,41 +75,18 @@ func (r *Results) rowsAt(size int) []Row {
 	})
 }
 
-func (r *Results) writeFigures(out *strings.Builder, size int) {
-	lines := [][]string{{"Measurement"}}
-	for _, proxy := range r.proxiesAt(size) {
-		lines[0] = append(lines[0], proxy.Title())
-	}
-	for _, row := range r.rowsAt(size) {
-		cells := []string{row.title(size)}
-		for _, proxy := range r.proxiesAt(size) {
-			cells = append(cells, r.Find(proxy, size, row).String())
-		}
-		lines = append(lines, cells)
-	}
-	writeMarkdown(out, lines)
-}
-
-func (r *Results) writeTargets(out *strings.Builder, size int) {
-	lines := [][]string{{"Measurement", "Target", "Against", "Ratio", "Verdict"}}
+// verdicts leaves out the targets for which the run has nothing to compare.
+func (r *Results) verdicts(size int, row Row) string {
+	var all []string
 	for _, t := range targets {
-		if r.Find(Ours, size, t.row) == nil {
+		if t.row != row || !t.appliesAt(r, size) {
 			continue
 		}
-		ours := r.measured(Ours, size, t.row)
-		other, name := t.reference(r, size, t.row)
-		against, ratio := "–", "–"
-		if other != nil {
-			against = fmt.Sprintf("%s (%s)", other.amount(t.row), name)
+		if ours, other := r.measured(Ours, size, row), t.reference(r, size, row); ours != nil && other != nil {
+			all = append(all, fmt.Sprintf("%s: %s (%s)", t.text, t.judge(ours, other), t.ratio(ours, other)))
 		}
-		if ours != nil && other != nil {
-			ratio = t.ratio(ours, other)
-		}
-		lines = append(lines, []string{t.row.title(size), t.text, against, ratio, string(t.judge(ours, other))})
 	}
-	if len(lines) > 1 {
-		writeMarkdown(out, lines)
-	}
+	return strings.Join(all, "<br>")
 }
 
 func writeMarkdown(out *strings.Builder, lines [][]string) {

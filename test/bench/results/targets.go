@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // verdict says whether a target holds.
@@ -14,8 +13,7 @@ const (
 	met    verdict = "met"
 	missed verdict = "**missed**"
 	// undecided is for a target that holds by less than the noise, or a bound that lies on the wrong side to tell.
-	undecided   verdict = "undecided"
-	notMeasured verdict = "not measured"
+	undecided verdict = "undecided"
 )
 
 // target asks that our figure be at most limit times a reference.
@@ -24,73 +22,82 @@ type target struct {
 	text      string
 	limit     float64
 	reference reference
+	// size is a number of Services, or else the target is for the largest.
+	size int
 }
 
-// reference finds what to compare with, and says what it is. The figure may be nil.
-type reference func(r *Results, size int, row Row) (*Figure, string)
+// reference finds what to compare with, or nil.
+type reference func(r *Results, size int, row Row) *Figure
 
 var targets = []target{
-	{row: Change, text: "within 1.5× of our own at the smallest size", limit: 1.5, reference: ownSmallest},
-	{row: Change, text: "within 2× of the floor", limit: 2, reference: figureOf(Floor)},
-	{row: Change, text: "100× faster than the best mode", limit: 1.0 / 100, reference: bestMode},
-	{row: New, text: "within 2× of our own at the smallest size", limit: 2, reference: ownSmallest},
-	{row: Burst, text: "10× faster than the best mode", limit: 1.0 / 10, reference: bestMode},
-	{row: Sustained, text: "within 3× of the floor", limit: 3, reference: figureOf(Floor)},
-	{row: Cold, text: "within 2× of the floor", limit: 2, reference: figureOf(Floor)},
-	{row: Cold, text: "3× faster than the best mode", limit: 1.0 / 3, reference: bestMode},
-	{row: Restart, text: "no slower than a cold start", limit: 1, reference: ownCold},
-	{row: Restart, text: "3× faster than the best mode", limit: 1.0 / 3, reference: bestMode},
-	{row: Memory, text: "a third of the best mode's", limit: 1.0 / 3, reference: bestMode},
-	{row: Idle, text: "0.5% of a core", limit: 1, reference: halfAPercent},
-	{row: LargeWrites, text: "no rewrite: at most 1% of the endpoints", limit: 1.0 / 100, reference: largeEndpoints},
+	{row: Change, text: "1.5× ours at the smallest size", limit: 1.5, reference: ownSmallest},
+	{row: Change, text: "1.55× the floor", limit: 1.55, reference: figureOf(Floor)},
+	{row: Change, text: "100× below kube-proxy", limit: 1.0 / 100, reference: bestMode},
+	{row: New, text: "2× ours at the smallest size", limit: 2, reference: ownSmallest},
+	{row: Burst, text: "10× below kube-proxy", limit: 1.0 / 10, reference: bestMode},
+	{row: Sustained, text: "3× the floor", limit: 3, reference: figureOf(Floor)},
+	{row: Cold, text: "2× the floor", limit: 2, reference: figureOf(Floor)},
+	{row: Cold, text: "3× below kube-proxy", limit: 1.0 / 3, reference: bestMode},
+	{row: Cold, size: 2000, text: "2× the floor, plus ours at the smallest size", limit: 1, reference: startAndTwoFloors},
+	{row: Restart, text: "the cold start", limit: 1, reference: own(Cold)},
+	{row: Restart, text: "3× below kube-proxy", limit: 1.0 / 3, reference: bestMode},
+	{row: Memory, size: 10_000, text: "92 MiB", limit: 1, reference: fixed(92 << 20)},
+	{row: Memory, text: "3× below kube-proxy", limit: 1.0 / 3, reference: bestMode},
+	{row: Idle, text: "0.5%", limit: 1, reference: fixed(0.005)},
+	{row: LocalAmongMany, text: "1.5× the row above", limit: 1.5, reference: own(Local)},
+	{row: LargeWrites, text: "100× below its endpoints", limit: 1.0 / 100, reference: largeEndpoints},
+}
+
+func (t target) appliesAt(r *Results, size int) bool {
+	if t.size > 0 {
+		return size == t.size
+	}
+	return size == LargeSize || size > 0 && size == slices.Max(r.sizes())
 }
 
 func figureOf(proxy Proxy) reference {
-	return func(r *Results, size int, row Row) (*Figure, string) {
-		return r.measured(proxy, size, row), proxy.Title()
+	return func(r *Results, size int, row Row) *Figure { return r.measured(proxy, size, row) }
+}
+
+func own(row Row) reference {
+	return func(r *Results, size int, _ Row) *Figure { return r.measured(Ours, size, row) }
+}
+
+func fixed(value float64) reference {
+	return func(*Results, int, Row) *Figure { return &Figure{Value: value} }
+}
+
+func ownSmallest(r *Results, size int, row Row) *Figure {
+	if smallest := r.sizes()[0]; smallest != size {
+		return r.measured(Ours, smallest, row)
 	}
+	return nil
 }
 
-func ownSmallest(r *Results, size int, row Row) (*Figure, string) {
-	smallest := r.sizes()[0]
-	if smallest == size {
-		return nil, ""
+func startAndTwoFloors(r *Results, size int, row Row) *Figure {
+	start, floor := ownSmallest(r, size, row), r.measured(Floor, size, row)
+	if start == nil || floor == nil {
+		return nil
 	}
-	return r.measured(Ours, smallest, row), "at " + count(smallest)
+	return &Figure{Value: start.Value + 2*floor.Value}
 }
 
-func ownCold(r *Results, size int, _ Row) (*Figure, string) {
-	return r.measured(Ours, size, Cold), "cold start"
-}
-
-func halfAPercent(*Results, int, Row) (*Figure, string) { return &Figure{Value: 0.005}, "fixed" }
-
-func largeEndpoints(r *Results, _ int, _ Row) (*Figure, string) {
-	return &Figure{Value: float64(r.LargeEndpoints)}, "endpoints"
+func largeEndpoints(r *Results, _ int, _ Row) *Figure {
+	return &Figure{Value: float64(r.LargeEndpoints)}
 }
 
 // bestMode takes the least figure, even if that is a bound: the mode that ran
 // out of time might have finished a moment later.
-func bestMode(r *Results, size int, row Row) (best *Figure, name string) {
-	var absent []string
+func bestMode(r *Results, size int, row Row) (best *Figure) {
 	for _, peer := range slices.DeleteFunc(Proxies(), func(p Proxy) bool { return !p.IsPeer() }) {
-		switch f := r.measured(peer, size, row); {
-		case f == nil:
-			absent = append(absent, string(peer))
-		case best == nil || f.Value < best.Value:
-			best, name = f, peer.Title()
+		if f := r.measured(peer, size, row); f != nil && (best == nil || f.Value < best.Value) {
+			best = f
 		}
 	}
-	if len(absent) > 0 {
-		name += "; no figure for " + strings.Join(absent, " or ")
-	}
-	return best, name
+	return best
 }
 
 func (t target) judge(ours, other *Figure) verdict {
-	if ours == nil || other == nil {
-		return notMeasured
-	}
 	margin, noise := t.limit*other.Value-ours.Value, ours.noise()+t.limit*other.noise()
 	switch {
 	case margin > noise && !ours.MoreThan:

@@ -39,7 +39,7 @@ type Settings struct {
 var (
 	rows = []results.Row{
 		results.Cold, results.Change, results.New, results.Burst, results.Sustained, results.Restart,
-		results.Memory, results.Idle, results.Cleanup, results.Large, results.SlowPod,
+		results.Memory, results.Idle, results.Local, results.Cleanup, results.Large, results.SlowPod,
 	}
 	smallRows = rows[:3]
 )

@@ -63,6 +63,12 @@ func (s Service) Object() *corev1.Service {
 	switch {
 	case s.Fixed > 0:
 		object.Spec.Ports = append(object.Spec.Ports, corev1.ServicePort{Name: "side", Port: int32(SidePort), TargetPort: target})
+	case s.LocalPorts > 0:
+		object.Spec.Type, object.Spec.ExternalTrafficPolicy = corev1.ServiceTypeLoadBalancer, corev1.ServiceExternalTrafficPolicyLocal
+		object.Spec.AllocateLoadBalancerNodePorts, object.Spec.Ports = new(false), nil
+		for i, name := range s.localPortNames() {
+			object.Spec.Ports = append(object.Spec.Ports, corev1.ServicePort{Name: name, Port: int32(Port) + int32(i), TargetPort: target})
+		}
 	case s.LoadBalancerIP() != 0:
 		object.Spec.Type = corev1.ServiceTypeLoadBalancer
 	case s.NodePort() != 0:
@@ -71,8 +77,18 @@ func (s Service) Object() *corev1.Service {
 	return object
 }
 
+func (s Service) localPortNames() (names []string) {
+	for i := range s.LocalPorts {
+		names = append(names, "port-"+strconv.Itoa(i))
+	}
+	return names
+}
+
 // ChangingSlice returns the slice that holds Endpoints.
 func (s Service) ChangingSlice(owner types.UID) *discoveryv1.EndpointSlice {
+	if s.LocalPorts > 0 {
+		return s.slice(owner, 0, s.Endpoints[:], s.localPortNames()...)
+	}
 	if s.Fixed > 0 {
 		return s.slice(owner, 0, s.Endpoints[:], "http", "side")
 	}

@@ -59,6 +59,8 @@ type Service struct {
 	Endpoints [SliceSize]Addr
 	// Fixed counts the further endpoints of a very large Service.
 	Fixed int
+	// LocalPorts, unless 0, makes it a LoadBalancer with the Local policy and so many ports.
+	LocalPorts int
 }
 
 // Ordinary returns the n-th Service of five endpoints.
@@ -80,6 +82,13 @@ func Large(n, endpoints int) Service {
 // Added returns the n-th Service that is added during a run.
 func Added(n int) Service { return Ordinary(firstAdded + n) }
 
+// AddedLocal is Added for a LoadBalancer with the Local policy.
+func AddedLocal(n, ports int) Service {
+	s := Added(n)
+	s.LocalPorts = ports
+	return s
+}
+
 // ClusterIP returns the Service's ClusterIP.
 func (s Service) ClusterIP() Addr { return firstClusterIP + Addr(s.ID) }
 
@@ -91,8 +100,11 @@ func (s Service) NodePort() uint16 {
 	return uint16(30000 + s.ID/10)
 }
 
-// LoadBalancerIP returns the address that half of the Services with a NodePort have, or 0.
+// LoadBalancerIP returns the address that the Local Services have, and half of those with a NodePort, or 0.
 func (s Service) LoadBalancerIP() Addr {
+	if s.LocalPorts > 0 {
+		return firstLoadBalancer + Addr(s.ID)
+	}
 	if s.NodePort() == 0 || s.ID%20 != 19 {
 		return 0
 	}
