@@ -116,6 +116,8 @@ type Firewall interface {
 	Enforce(Settings) ([]Change, error)
 	// Disturbed is a cheap hint that another program has removed something that cannot wait for the next Enforce.
 	Disturbed() bool
+	// NeedsPolling reports whether Disturbed can become true without a commit to one of our nftables tables.
+	NeedsPolling() bool
 
 	// List returns every treatment, or fails as a whole. It leaves out the Diverted ones while Diverts is nil.
 	List() (iter.Seq[Treatment], error)

@@ -17,6 +17,8 @@ type Work interface {
 	Check() Outcome
 	// Investigate follows up the kernel's reports of lost objects, and looks for losses that cannot wait for a Check.
 	Investigate() Outcome
+	// NeedsVigil reports whether such a loss can happen without a report.
+	NeedsVigil() bool
 	// Audit takes one short step of the deep audit, and reports whether the round goes on.
 	Audit() (more bool, outcome Outcome)
 	// Advance does what falls due with time, such as draining and slow starts, for about budget at most.
@@ -53,7 +55,7 @@ const (
 	eagerAudits = 6
 	// investigationGap bounds the cost of a program that keeps deleting what we add.
 	investigationGap = 500 * time.Millisecond
-	// Without a report, investigations are vigilGap apart, and rest for vigilRest times as long as they took.
+	// In a vigil, investigations are vigilGap apart, and rest for vigilRest times as long as they took.
 	vigilGap  = time.Second
 	vigilRest = 20
 )
@@ -69,6 +71,7 @@ type Loop struct {
 	// Each is when a step is next due, or zero for never.
 	syncAt, retryAt, checkAt, investigateAt, auditAt time.Time
 	lastSync, lastInvestigation                      time.Time
+	investigationTook                                time.Duration
 }
 
 // New returns a loop that repairs drift within period, and leaves minGap between syncs.
@@ -96,7 +99,7 @@ func signal(c chan<- struct{}) {
 func (l *Loop) Run(ctx context.Context, work Work, watchdog Watchdog) {
 	l.work = work
 	// Checking twice a period leaves the other half for the repair.
-	l.syncAt, l.checkAt, l.investigateAt = time.Now(), time.Now().Add(l.period/2), time.Now().Add(vigilGap)
+	l.syncAt, l.checkAt = time.Now(), time.Now().Add(l.period/2)
 	select {
 	case <-l.changed:
 	default:
@@ -116,6 +119,9 @@ func (l *Loop) Run(ctx context.Context, work Work, watchdog Watchdog) {
 		}
 		watchdog.Busy()
 		l.step()
+		if l.investigateAt.IsZero() && work.NeedsVigil() {
+			l.investigateAt = time.Now().Add(max(vigilGap, vigilRest*l.investigationTook))
+		}
 		watchdog.Idle()
 		timer.Reset(time.Until(l.nextDue()))
 	}
@@ -145,7 +151,7 @@ func (l *Loop) step() {
 	case due(l.investigateAt):
 		l.lastInvestigation = time.Now()
 		l.note(l.work.Investigate())
-		l.investigateAt = time.Now().Add(max(vigilGap, vigilRest*time.Since(l.lastInvestigation)))
+		l.investigateAt, l.investigationTook = time.Time{}, time.Since(l.lastInvestigation)
 	case due(l.auditAt):
 		l.audit()
 	case due(l.work.AdvanceDue()):

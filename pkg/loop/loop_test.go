@@ -16,6 +16,8 @@ type recorder struct {
 	services int
 	left     int
 	drainDue time.Time
+	// reported says that every loss is, so that no vigil is needed.
+	reported bool
 }
 
 func (r *recorder) note(step string) Outcome {
@@ -51,6 +53,7 @@ func (r *recorder) Advance(time.Duration) Outcome {
 
 func (r *recorder) Investigate() Outcome  { return r.note("investigate") }
 func (r *recorder) AdvanceDue() time.Time { return r.drainDue }
+func (r *recorder) NeedsVigil() bool      { return !r.reported }
 func (r *recorder) Busy()                 {}
 func (r *recorder) Idle()                 {}
 
@@ -143,6 +146,16 @@ func TestDeepAuditTakesLittleOfTheTimeAndYieldsToChanges(t *testing.T) {
 	if share := float64(len(r.at["audit"])) / 600_000; share < 0.001 || share > 0.002 {
 		t.Errorf("the audit took %.2f%% of the time, want about a thousandth", 100*share)
 	}
+}
+
+func TestWithoutAVigilOnlyReportsAreInvestigated(t *testing.T) {
+	r := &recorder{reported: true}
+	run(t, r, func(l *Loop) {
+		time.Sleep(5 * time.Second)
+		l.Disturbed()
+		time.Sleep(5 * time.Second)
+	})
+	r.want(t, "investigate", 5000)
 }
 
 func TestDisturbancesAreInvestigatedAtOnceButNotWithoutPause(t *testing.T) {

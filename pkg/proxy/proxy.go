@@ -108,6 +108,11 @@ func (p *Proxy) Investigate() loop.Outcome {
 	})
 }
 
+// NeedsVigil implements loop.Work.
+func (p *Proxy) NeedsVigil() bool {
+	return slices.ContainsFunc(p.families, func(f *family) bool { return f.firewall.NeedsPolling() })
+}
+
 // Audit implements loop.Work. The families take turns.
 func (p *Proxy) Audit() (more bool, outcome loop.Outcome) {
 	p.audited = (p.audited + 1) % len(p.families)

@@ -118,8 +118,11 @@ func (c *Companion) Outcome() (changes []firewall.Change, err error) {
 
 // Disturbed reports a change to anyone's rules that could let a client past a network policy.
 func (c *Companion) Disturbed() bool {
-	return c.rules != nil && c.rules.AcceptsLast() && c.rules.Changed()
+	return c.NeedsPolling() && c.rules.Changed()
 }
+
+// NeedsPolling reports whether there can be such a change.
+func (c *Companion) NeedsPolling() bool { return c.rules != nil && c.rules.AcceptsLast() }
 
 // Drift may be called from any goroutine.
 func (c *Companion) Drift() []model.Difference {

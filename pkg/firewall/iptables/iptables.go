@@ -108,8 +108,12 @@ func (f *Firewall) writeRules(changed map[model.Frontend]model.Views) (xtables.O
 // Disturbed implements firewall.Firewall. Looking at the rules starts a process, so a
 // change to anyone's is worth that only where it could let a client past a guard or a policy.
 func (f *Firewall) Disturbed() bool {
-	atStake := !f.Busy() && (f.sizes[guardedSet] > 0 || f.kernel.Rules.AcceptsLast())
-	return f.enforced && atStake && f.kernel.Rules.Changed() || f.corrections.Disturbed()
+	return !f.Busy() && f.enforced && f.NeedsPolling() && f.kernel.Rules.Changed() || f.corrections.Disturbed()
+}
+
+// NeedsPolling implements firewall.Firewall.
+func (f *Firewall) NeedsPolling() bool {
+	return f.sizes[guardedSet] > 0 || f.background != nil || f.kernel.Rules.AcceptsLast()
 }
 
 // Commit implements firewall.Firewall.

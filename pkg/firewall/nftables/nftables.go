@@ -162,6 +162,9 @@ func (f *Firewall) Disturbed() bool {
 	return f.known && f.table.Disturbed() || f.corrections.Disturbed() || f.companion.Disturbed()
 }
 
+// NeedsPolling implements firewall.Firewall.
+func (f *Firewall) NeedsPolling() bool { return f.companion.NeedsPolling() }
+
 // Commit implements firewall.Firewall.
 func (f *Firewall) Commit() ([]firewall.Change, error) {
 	changes, err := f.corrections.Write(f.held != nil)

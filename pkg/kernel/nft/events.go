@@ -2,8 +2,10 @@ package nft
 
 import (
 	"errors"
+	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -18,16 +20,20 @@ type tableID struct {
 }
 
 // events counts the commits that have changed each of our tables. The kernel queues its
-// events before a commit returns, so they are read when someone asks, and never waited for.
+// events before a commit returns, so whoever asks reads those that are left, and never waits for any.
 type events struct {
-	mu      sync.Mutex
-	socket  int
+	mu     sync.Mutex
+	socket int
+	// file is the same socket, for waiting.
+	file    *os.File
 	buffer  []byte
 	commits map[tableID]uint64
 	// named has the tables of the commit that is being read.
 	named map[tableID]bool
 	// gaps counts the times that events were lost.
 	gaps uint64
+	// told is called for every commit to one of our tables, and for every gap. It may be nil.
+	told func()
 }
 
 var (
@@ -54,8 +60,48 @@ func subscribe() (*events, error) {
 	}
 	// A smaller buffer only costs more readings of the tables.
 	_ = unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, eventBuffer)
-	eventsOfNode = &events{socket: socket, buffer: make([]byte, 64<<10), commits: map[tableID]uint64{}, named: map[tableID]bool{}}
+	eventsOfNode = &events{
+		socket: socket, file: os.NewFile(uintptr(socket), "netlink"), buffer: make([]byte, 64<<10), commits: map[tableID]uint64{}, named: map[tableID]bool{},
+	}
 	return eventsOfNode, nil
+}
+
+// OnCommit has a function called, which must not block, whenever one of our tables may have been changed by anyone.
+func OnCommit(told func()) error {
+	e, err := subscribe()
+	if err != nil {
+		return err
+	}
+	conn, err := e.file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.told = told
+	go func() {
+		for {
+			// An overflow makes the wait fail, and the next reading counts it.
+			_ = conn.Read(func(uintptr) (done bool) {
+				e.version(tableID{})
+				return false
+			})
+			time.Sleep(100 * time.Millisecond)
+			e.version(tableID{})
+		}
+	}()
+	return nil
+}
+
+func (e *events) tell() {
+	if e.told != nil {
+		e.told()
+	}
+}
+
+func (e *events) noteGap() {
+	e.gaps++
+	e.tell()
 }
 
 // version moves by one with each commit to a table, and by more if events were lost.
@@ -71,10 +117,10 @@ func (e *events) version(table tableID) uint64 {
 		case errors.Is(err, unix.EINTR):
 			continue
 		case errors.Is(err, unix.ENOBUFS):
-			e.gaps++
+			e.noteGap()
 			continue
 		case !errors.Is(err, unix.EAGAIN):
-			e.gaps++
+			e.noteGap()
 		}
 		return e.commits[table] + 2*e.gaps
 	}
@@ -83,7 +129,7 @@ func (e *events) version(table tableID) uint64 {
 func (e *events) note(datagram []byte) {
 	messages, err := syscall.ParseNetlinkMessage(datagram)
 	if err != nil {
-		e.gaps++
+		e.noteGap()
 	}
 	for _, m := range messages {
 		if m.Header.Type == unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_NEWGEN {
@@ -93,6 +139,7 @@ func (e *events) note(datagram []byte) {
 			if (id.name == TableName || id.name == FirewallName) && !e.named[id] {
 				e.named[id] = true
 				e.commits[id]++
+				e.tell()
 			}
 		}
 	}
