@@ -102,18 +102,40 @@ func (b backend) score() (int, error) {
 	if !tool.HasRandomFully() {
 		return 0, errors.New("it is older than 1.6.2")
 	}
-	chains, err := tool.ListChains(string(Mangle))
+	// The library's ListChains stops at a warning about another program's chain.
+	text, err := bounded.Command(nil, b.program, "--wait", strconv.Itoa(startWaitSeconds), "-t", string(Mangle), "-S")
+	if err != nil {
+		return scoreWithoutListing(tool)
+	}
+	var chains []string
+	for line := range strings.Lines(string(text)) {
+		if name, isOwnChain := strings.CutPrefix(strings.TrimSpace(line), "-N "); isOwnChain {
+			chains = append(chains, name)
+		}
+	}
 	switch {
-	case err != nil:
-		return 0, err
-	case slices.Contains(chains, "KUBE-IPTABLES-HINT") || slices.Contains(chains, "KUBE-KUBELET-CANARY"):
+	case slices.ContainsFunc(chains, func(name string) bool { return slices.Contains(kubeletChains, name) }):
 		return scoreKubeletHint, nil
 	case slices.ContainsFunc(chains, func(name string) bool { return IsOurs(ChainID{Mangle, name}) }):
 		return scoreHasOurChains, nil
-	case b.mode == modeLegacy || slices.ContainsFunc(chains, func(name string) bool { return !isBuiltIn(name) }):
+	case b.mode == modeLegacy || len(chains) > 0:
 		return scoreHasTables, nil
 	}
 	return scoreEmpty, nil
+}
+
+var kubeletChains = []string{"KUBE-IPTABLES-HINT", "KUBE-KUBELET-CANARY"}
+
+// scoreWithoutListing is for a table with a rule that this iptables cannot print.
+func scoreWithoutListing(tool *goiptables.IPTables) (int, error) {
+	for _, name := range kubeletChains {
+		if found, err := tool.ChainExists(string(Mangle), name); found || err != nil {
+			return scoreKubeletHint, err
+		}
+	}
+	// The library takes every failure for a missing chain, also that of a backend which does not work at all.
+	_, err := tool.List(string(Mangle), "INPUT")
+	return scoreHasTables, err
 }
 
 // legacyTables lists the legacy tables that exist in this network namespace.

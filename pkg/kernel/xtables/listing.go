@@ -35,7 +35,8 @@ func parseListing(text string) *listing {
 			name, rule, _ := strings.Cut(line[3:], " ")
 			id := ChainID{table, name}
 			l.rules[id] = append(l.rules[id], rule)
-		case strings.HasPrefix(line, "# Table") && strings.Contains(line, "incompatible"):
+		// One that only "contains incompatible base-chains" is listed without those, and can be written.
+		case strings.HasPrefix(line, "# Table") && strings.Contains(line, "' is incompatible"):
 			name, _, _ := strings.Cut(strings.TrimPrefix(line, "# Table `"), "'")
 			l.unreadable = append(l.unreadable, Table(strings.Clone(name)))
 		}

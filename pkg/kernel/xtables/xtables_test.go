@@ -50,4 +50,8 @@ func TestAnUnreadableTableIsNotTakenForAnEmptyOne(t *testing.T) {
 	if len(l.unreadable) != 1 || l.unreadable[0] != Filter {
 		t.Errorf("got %v", l.unreadable)
 	}
+	l = parseListing("# Table `nat' contains incompatible base-chains, use 'nft' tool to list them.\n*nat\n:PREROUTING ACCEPT [0:0]\nCOMMIT\n")
+	if len(l.unreadable) != 0 || len(l.rules) != 1 {
+		t.Errorf("of a table that was listed, got %+v", l)
+	}
 }
