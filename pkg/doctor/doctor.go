@@ -42,6 +42,8 @@ type examination struct {
 	families []model.Family
 	// firewalls has the one that each family would get, if any.
 	firewalls [2]model.Firewall
+	// programs has the iptables that each family would use, if any.
+	programs [2]string
 	// backends has the iptables backends of each family, the host's own first.
 	backends [2][]xtables.Backend
 

@@ -14,26 +14,13 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
 
-// The modules that the proxy or its rules use, whatever the configuration.
-var (
-	neededModules     = strings.Fields(`ip_vs dummy nf_conntrack nf_conntrack_netlink nf_nat`)
-	modulesByFirewall = map[model.Firewall][]string{
-		model.Iptables: strings.Fields(`ip_set ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportip ip_set_hash_ipportnet
-			xt_set xt_mark xt_connmark xt_conntrack xt_addrtype xt_statistic xt_nat xt_MASQUERADE xt_REDIRECT xt_ipvs ipt_REJECT`),
-		model.Nftables: strings.Fields(`nf_tables nft_ct nft_nat nft_masq nft_chain_nat nft_reject_ipv4 nft_fib_ipv4`),
-	}
-)
-
 func (x *examination) modules() string {
 	var unknown []string
-	firewall := cmp.Or(x.firewalls[x.cfg.PrimaryFamily()], x.cfg.Firewall)
-	if firewall == model.AutoFirewall {
-		firewall = model.Nftables
-	}
-	needed := slices.Concat([]string{x.cfg.Scheduler.Module()}, neededModules, modulesByFirewall[firewall])
-	if firewall == model.Nftables && slices.Contains(x.families, model.IPv6) {
-		needed = append(needed, "nft_reject_ipv6", "nft_fib_ipv6")
-	}
+	primary := x.cfg.PrimaryFamily()
+	needed := setup{
+		release: sysctl.KernelRelease(), scheduler: x.cfg.Scheduler, ipv6: slices.Contains(x.families, model.IPv6),
+		firewall: cmp.Or(x.firewalls[primary], x.cfg.Firewall), iptables: x.programs[primary],
+	}.modules()
 	for _, name := range needed {
 		switch kmod.Find(name) {
 		case kmod.Missing:
@@ -101,13 +88,15 @@ func (x *examination) connectionTable() string {
 	if !ipvs.Present() {
 		return fmt.Sprintf("IPVS is not loaded yet; the proxy will give it %d buckets", 1<<bits)
 	}
-	buckets, err := ipvs.TableSize()
+	// From Linux 7.1 the table grows up to this size, and /proc/net/ip_vs has only the present one.
+	loadedWith, err := sysctl.Host.Read("sys/module/ip_vs/parameters/conn_tab_bits")
+	buckets := 1 << max(loadedWith, 0)
 	switch {
 	case err != nil:
-		x.warn(fmt.Sprintf("the size of IPVS's connection table cannot be read: %v", err), "mount /proc")
+		x.warn(fmt.Sprintf("the size of IPVS's connection table cannot be read: %v", err), "mount /sys")
 	case buckets < 1<<bits/4:
-		x.warn(fmt.Sprintf("IPVS's connection table has %d buckets, which slows every packet once there are many more connections", buckets),
+		x.warn(fmt.Sprintf("IPVS's connection table has at most %d buckets, which slows every packet once there are many more connections", buckets),
 			fmt.Sprintf("put \"options ip_vs conn_tab_bits=%d\" in the host's /etc/modprobe.d, and reboot", bits))
 	}
-	return fmt.Sprintf("IPVS's connection table has %d buckets", buckets)
+	return fmt.Sprintf("IPVS's connection table has at most %d buckets", buckets)
 }

@@ -20,6 +20,9 @@ func (x *examination) firewall() string {
 	var choices []string
 	for _, family := range x.families {
 		node := choice.Survey(family, x.cfg.Firewall)
+		if node.Rules != nil {
+			x.programs[family] = node.Rules.Backend()
+		}
 		var chosen choice.Choice
 		err := node.Lacks(x.cfg.Firewall)
 		if err == nil {

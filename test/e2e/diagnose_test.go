@@ -95,7 +95,7 @@ func TestDiagnoseNode(t *testing.T) {
 	c.A.StartProxy(t, flags("--ipvs-sync-period=1h"))
 	svc := lab.CreateService(t, lab.Ready(c.B.Pods[0]), overTCP, lab.LoadBalancer)
 	c.Sync(t)
-	ask(t, c.A, "doctor", 0, `^modules +ok`, `^sysctls +ok`, `^conntrack +ok`, `^ipvs-table .* has \d+ buckets`, `^iptables +ok`, `^marks +ok`, `^nftables +ok`,
+	ask(t, c.A, "doctor", 0, `^modules +ok`, `^sysctls +ok`, `^conntrack +ok`, `^ipvs-table .* has at most \d{4,} buckets`, `^iptables +ok`, `^marks +ok`, `^nftables +ok`,
 		`^firewall +ok .* take `+byFirewall("nftables", "iptables"), `^other-proxy +ok`, `^api +ok .* the Node `+c.A.Name)
 	ask(t, c.A, "status", 0, `^Firewall: +`+byFirewall("nftables", "iptables"), `^Healthy: +yes`, `^Current: +yes`, `^IPv4 +iptables-`+c.A.Iptables+` +\S+ ago`)
 	ask(t, c.A, "diff", 0, `^The kernel is as it should be`)

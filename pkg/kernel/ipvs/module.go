@@ -38,17 +38,6 @@ func Present() bool {
 	return unix.Access("/proc/net/ip_vs", unix.F_OK) == nil
 }
 
-// TableSize returns the number of buckets in the connection table of the loaded module.
-func TableSize() (buckets int, err error) {
-	file, err := os.Open("/proc/net/ip_vs")
-	if err != nil {
-		return 0, err
-	}
-	defer file.Close()
-	_, err = fmt.Fscanf(file, "IP Virtual Server version %s (size=%d)", new(string), &buckets)
-	return buckets, err
-}
-
 // SuitedTableBits returns the conn_tab_bits for this machine's memory.
 func SuitedTableBits() int {
 	var machine unix.Sysinfo_t

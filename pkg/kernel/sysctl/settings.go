@@ -17,6 +17,13 @@ func KernelRelease() string {
 	return unix.ByteSliceToString(system.Release[:])
 }
 
+// IsBefore compares a release with a version. One that cannot be read counts as new.
+func IsBefore(release string, major, minor int) bool {
+	var is [2]int
+	_, err := fmt.Sscanf(release, "%d.%d", &is[0], &is[1])
+	return err == nil && (is[0] < major || is[0] == major && is[1] < minor)
+}
+
 // ForIPVS returns what IPVS needs on the given kernel release.
 func ForIPVS(release string, strictARP bool) []Setting {
 	const vs = "proc/sys/net/ipv4/vs/"
@@ -41,8 +48,7 @@ func ForIPVS(release string, strictARP bool) []Setting {
 // connReuseMode 1 schedules a reused source port afresh. Before Linux 5.9 that
 // cost each such connection its first SYN, and so a second.
 func connReuseMode(release string) int {
-	var major, minor int
-	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && (major < 5 || major == 5 && minor < 9) {
+	if IsBefore(release, 5, 9) {
 		return 0
 	}
 	return 1
