@@ -60,8 +60,8 @@ func startCluster(t *testing.T, proxyFlags []string, felixSettings ...string) *c
 	for _, n := range c.Nodes() {
 		c.felix[n] = startFelix(t, n, felixSettings...)
 	}
-	awaitFelix(t, c.A, c.felix[c.A], ingressPolicy, egressPolicy)
-	awaitFelix(t, c.B, c.felix[c.B], ingressPolicy)
+	awaitFelix(t, c.A, c.felix[c.A], felixSettings, ingressPolicy, egressPolicy)
+	awaitFelix(t, c.B, c.felix[c.B], felixSettings, ingressPolicy)
 	c.verifyPoliciesWithoutServices(t)
 	return c
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/sha1"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,7 +17,10 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/test/lab"
 )
 
-const calicoGroup = "crd.projectcalico.org"
+const (
+	calicoGroup       = "crd.projectcalico.org"
+	felixWithNftables = "FELIX_NFTABLESMODE=Enabled"
+)
 
 // caliLink is the name by which Felix looks for a pod's link.
 func caliLink(pod string) string {
@@ -123,7 +127,7 @@ func startFelix(t *testing.T, n *lab.Node, settings ...string) *lab.Process {
 
 // awaitFelix waits until Felix has written the named policies in both families,
 // and its rules for IPVS if the proxy uses that.
-func awaitFelix(t *testing.T, n *lab.Node, felix *lab.Process, policies ...string) {
+func awaitFelix(t *testing.T, n *lab.Node, felix *lab.Process, settings []string, policies ...string) {
 	t.Helper()
 	signs := policies
 	if lab.Tested().Mode() == "ipvs" {
@@ -135,6 +139,9 @@ func awaitFelix(t *testing.T, n *lab.Node, felix *lab.Process, policies ...strin
 	for _, family := range lab.Families {
 		lab.Eventually(t, func() error {
 			rules := n.Rules(t, family)
+			if slices.Contains(settings, felixWithNftables) {
+				rules, _ = n.Exec(t, n.Command("nft", "list", "table", [...]string{"ip", "ip6"}[family], "calico"))
+			}
 			for _, sign := range signs {
 				if !strings.Contains(rules, sign) {
 					return fmt.Errorf("the %s rules of %s lack %q", family, n, sign)

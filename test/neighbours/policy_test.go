@@ -15,6 +15,10 @@ func TestFelix(t *testing.T) {
 	startCluster(t, nil).verifyPolicies(t)
 }
 
+func TestFelixInNftablesMode(t *testing.T) {
+	startCluster(t, nil, felixWithNftables).verifyPolicies(t)
+}
+
 func TestFelixWithVIPBindingNone(t *testing.T) {
 	var flags []string
 	if lab.Tested() == lab.Ours {
