@@ -22,11 +22,16 @@ func (x *examination) modules() string {
 		firewall: cmp.Or(x.firewalls[primary], x.cfg.Firewall), iptables: x.programs[primary],
 	}.modules()
 	for _, name := range needed {
+		report := x.fail
+		if name == "xt_sctp" {
+			// Only Services with SCTP ports need it.
+			report = x.warn
+		}
 		switch kmod.Find(name) {
 		case kmod.Missing:
-			x.fail("the kernel has no module "+name, "install the package with this kernel's extra modules, such as kernel-modules-extra or linux-modules-extra")
+			report("the kernel has no module "+name, "install the package with this kernel's extra modules, such as kernel-modules-extra or linux-modules-extra")
 		case kmod.Banned:
-			x.fail(fmt.Sprintf("the module %s is kept from loading", name), fmt.Sprintf("remove the line \"install %s\" from modprobe.d", name))
+			report(fmt.Sprintf("the module %s is kept from loading", name), fmt.Sprintf("remove the line \"install %s\" from modprobe.d", name))
 		case kmod.Unknown:
 			unknown = append(unknown, name)
 		}

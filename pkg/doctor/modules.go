@@ -29,7 +29,7 @@ func (s setup) modules() []string {
 		return needed
 	}
 	add(`ip_set ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportip ip_set_hash_ipportnet
-		xt_set xt_mark xt_connmark xt_conntrack xt_addrtype xt_statistic xt_nat xt_REDIRECT xt_ipvs xt_sctp ipt_REJECT`, "ip6t_REJECT")
+		xt_set xt_mark xt_connmark xt_conntrack xt_addrtype xt_statistic xt_nat xt_REDIRECT xt_ipvs xt_tcpudp xt_sctp ipt_REJECT`, "ip6t_REJECT")
 	if sysctl.IsBefore(s.release, 5, 2) {
 		add("ipt_MASQUERADE", "ip6t_MASQUERADE")
 	} else {

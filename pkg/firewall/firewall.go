@@ -126,8 +126,10 @@ type Firewall interface {
 	// Add and Remove return an outcome for each. Call them only for what is absent, and present.
 	Add([]Treatment) []error
 	Remove([]Treatment) []error
-	// Busy reports whether the write behind an ErrPending is still under way. Once it is not, Diverts shows what it did.
+	// Busy reports whether the write behind an ErrPending is still under way.
 	Busy() bool
+	// Collect waits for that write. Diverts then shows what it did. After a failure, Enforce undoes whatever part it has written.
+	Collect() error
 	// Commit writes what follows from the treatments so far, and that no write has to wait for.
 	Commit() ([]Change, error)
 
@@ -154,8 +156,8 @@ type Firewall interface {
 // Settings are what the fixed rules depend on.
 type Settings struct {
 	model.NodeRules
-	// Standby leaves new connections to the rules of another proxy.
-	Standby bool
+	// Standby leaves new connections to the rules of another proxy, and TakingOver takes them from those rules.
+	Standby, TakingOver bool
 }
 
 // Change is a write to something other than a treatment.

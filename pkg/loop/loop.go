@@ -60,10 +60,10 @@ const (
 	vigilRest = 20
 )
 
-// Loop runs Work. Changed, Disturbed and Nudge may be called from any goroutine.
+// Loop runs Work. Any goroutine may call the methods that signal it.
 type Loop struct {
-	period, minGap             time.Duration
-	changed, disturbed, nudged chan struct{}
+	period, minGap                     time.Duration
+	changed, disturbed, hinted, nudged chan struct{}
 
 	work    Work
 	backOff time.Duration
@@ -76,7 +76,8 @@ type Loop struct {
 
 // New returns a loop that repairs drift within period, and leaves minGap between syncs.
 func New(period, minGap time.Duration) *Loop {
-	return &Loop{period: period, minGap: minGap, changed: make(chan struct{}, 1), disturbed: make(chan struct{}, 1), nudged: make(chan struct{}, 1)}
+	newSignal := func() chan struct{} { return make(chan struct{}, 1) }
+	return &Loop{period: period, minGap: minGap, changed: newSignal(), disturbed: newSignal(), hinted: newSignal(), nudged: newSignal()}
 }
 
 // Changed asks for a sync.
@@ -84,6 +85,9 @@ func (l *Loop) Changed() { signal(l.changed) }
 
 // Disturbed asks for an investigation.
 func (l *Loop) Disturbed() { signal(l.disturbed) }
+
+// Hint is Disturbed for what is often our own doing. It leaves the look to a vigil, if there is one.
+func (l *Loop) Hint() { signal(l.hinted) }
 
 // Nudge says that AdvanceDue may have become earlier.
 func (l *Loop) Nudge() { signal(l.nudged) }
@@ -113,7 +117,11 @@ func (l *Loop) Run(ctx context.Context, work Work, watchdog Watchdog) {
 		case <-l.changed:
 			l.scheduleSync()
 		case <-l.disturbed:
-			l.investigateAt = later(l.lastInvestigation.Add(investigationGap), time.Now())
+			l.scheduleInvestigation()
+		case <-l.hinted:
+			if l.investigateAt.IsZero() {
+				l.scheduleInvestigation()
+			}
 		case <-l.nudged:
 		case <-timer.C:
 		}
@@ -128,6 +136,10 @@ func (l *Loop) Run(ctx context.Context, work Work, watchdog Watchdog) {
 }
 
 func (l *Loop) scheduleSync() { l.syncAt = later(l.lastSync.Add(l.minGap), time.Now()) }
+
+func (l *Loop) scheduleInvestigation() {
+	l.investigateAt = later(l.lastInvestigation.Add(investigationGap), time.Now())
+}
 
 // step gives changes the first turn, and then one chore, so that neither starves the other.
 func (l *Loop) step() {

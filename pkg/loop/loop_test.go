@@ -153,9 +153,21 @@ func TestWithoutAVigilOnlyReportsAreInvestigated(t *testing.T) {
 	run(t, r, func(l *Loop) {
 		time.Sleep(5 * time.Second)
 		l.Disturbed()
+		time.Sleep(time.Second)
+		l.Hint()
 		time.Sleep(5 * time.Second)
 	})
-	r.want(t, "investigate", 5000)
+	r.want(t, "investigate", 5000, 6000)
+}
+
+func TestAHintDoesNotHastenAVigil(t *testing.T) {
+	r := &recorder{}
+	run(t, r, func(l *Loop) {
+		time.Sleep(1100 * time.Millisecond)
+		l.Hint()
+		time.Sleep(time.Second)
+	})
+	r.want(t, "investigate", 1000, 2000)
 }
 
 func TestDisturbancesAreInvestigatedAtOnceButNotWithoutPause(t *testing.T) {

@@ -20,12 +20,12 @@ func (r *Reconciler) Apply() error { return r.pass(false) }
 func (r *Reconciler) pass(unwantedIsDrift bool) error {
 	defer r.journal.endPass()
 	r.audit.settled = false
+	r.resume()
 	reread := r.checkFoundation()
 	if !r.foundation.started {
 		r.holdUpQueue(r.foundation.err)
 		return r.foundation.err
 	}
-	r.resume()
 	if err := r.applyServices(); err != nil {
 		return err
 	}

@@ -80,8 +80,9 @@ func (r *Reconciler) countDraining(at model.Frontend, reals int32) {
 // watchDraining takes a virtual server that was just read, or nil. It marks the dead real servers, and sets the time of the next look.
 func (r *Reconciler) watchDraining(wanted *Frontend, server *ObservedServer) {
 	f, draining := r.frontends[wanted.Frontend], drainingOf(wanted, server)
+	previous, now := f.silences, r.now()
 	// The looks that are in no hurry fall together, and wake an idle node once.
-	previous, due := f.silences, r.now().Add(closedDrainCheck).Truncate(closedDrainCheck)
+	due := now.Add(closedDrainCheck - time.Duration(now.UnixNano())%closedDrainCheck)
 	f.silences = nil
 	r.countDraining(wanted.Frontend, int32(len(draining)))
 	for _, rs := range draining {
@@ -102,7 +103,7 @@ func (r *Reconciler) watchDraining(wanted *Frontend, server *ObservedServer) {
 			server.Dead = append(server.Dead, rs.Addr)
 		}
 		if rs.Active > 0 {
-			due = r.now().Add(openDrainCheck)
+			due = now.Add(openDrainCheck)
 		}
 	}
 	if len(draining) > 0 || f.hasUnwantedServer() {

@@ -63,7 +63,7 @@ func (r *Reconciler) checkFoundation() (reread bool) {
 	if base.err = r.prepare(); base.err != nil {
 		return false
 	}
-	enforceErr := r.enforce(r.standsBy())
+	enforceErr := r.enforce(firewall.Settings{NodeRules: r.node.NodeRules, Standby: r.standsBy()})
 	if reread = r.stale || r.lacksDiverts && r.kernel.Firewall.Diverts() != nil; reread {
 		if base.err = r.reread(); base.err != nil {
 			return false
@@ -96,8 +96,8 @@ func (r *Reconciler) prepare() error {
 	return nil
 }
 
-func (r *Reconciler) enforce(standby bool) error {
-	changes, err := r.kernel.Firewall.Enforce(firewall.Settings{NodeRules: r.node.NodeRules, Standby: standby})
+func (r *Reconciler) enforce(settings firewall.Settings) error {
+	changes, err := r.kernel.Firewall.Enforce(settings)
 	if err != nil {
 		r.journal.observer.RulesFailed()
 	}
@@ -183,7 +183,7 @@ func (r *Reconciler) switchOver(allInPlace bool) error {
 			return err
 		}
 	}
-	if err := r.enforce(false); err != nil {
+	if err := r.enforce(firewall.Settings{NodeRules: r.node.NodeRules, TakingOver: true}); err != nil {
 		r.foundation.err = err
 		return err
 	}

@@ -105,6 +105,10 @@ func (r *Reconciler) sweepRound(repair bool) (more bool) {
 		if jobs[i].err != nil {
 			l.failed, l.err = append(l.failed, at), cmp.Or(x.stuck, l.err, jobs[i].err)
 		} else if believed := r.believed(at); !r.frontends[at].ours && believed.Kinds == 0 && len(believed.Admitted) == 0 && believed.Views == (model.Views{}) {
+			if at.Protocol == model.UDP && !jobs[i].wrote {
+				// Its last write, the removal of its divert, may have ended in the background.
+				r.cleanLeftoverFlows(at)
+			}
 			r.endLeftover(at)
 			r.countDraining(at, 0)
 			delete(r.frontends, at)

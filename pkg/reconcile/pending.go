@@ -3,6 +3,8 @@ package reconcile
 import (
 	"errors"
 
+	"k8s.io/klog/v2"
+
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
@@ -23,6 +25,11 @@ func (r *Reconciler) Resumable() bool { return r.HasPending() && !r.kernel.Firew
 func (r *Reconciler) resume() {
 	if !r.Resumable() {
 		return
+	}
+	if err := r.kernel.Firewall.Collect(); err != nil {
+		klog.ErrorS(err, "A write in the background failed, will try again", "family", r.kernel.Family)
+		r.journal.observer.RulesFailed()
+		r.foundation.recheck = true
 	}
 	for at := range r.pending {
 		// Its Service may have gone meanwhile, and left only the divert.

@@ -55,7 +55,7 @@ func TestNoChangeWaitsForAnotherServicesIptablesRules(t *testing.T) {
 	c := lab.NewCluster(t, lab.ClusterOptions{})
 	n, old, fresh, outside := c.A, c.A.Pods[0], c.A.Pods[1], c.Outside.Via(c.A)
 	restorer := newStandIn(t, n, "-restore")
-	n.StartProxy(t, restorer.before(withIptables, "--ipvs-sync-period=4s"))
+	n.StartProxy(t, restorer.before(withIptables, "--ipvs-sync-period=1h"))
 	changing := lab.CreateService(t, lab.Ready(old), lab.LoadBalancer, lab.ExternalLocal)
 	n.Sync(t)
 

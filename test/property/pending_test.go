@@ -2,6 +2,7 @@ package property
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -113,5 +114,42 @@ func TestADivertThatFailsInTheBackgroundIsReported(t *testing.T) {
 	n.want(t, 1, 1)
 	if views := n.Diverts(model.IPv4).Of(tcp("198.51.100.1")); views.Inside != netip.MustParseAddrPort("10.96.0.1:80") {
 		t.Errorf("the frontend is diverted to %+v", views)
+	}
+}
+
+func TestADivertThatIsAlwaysRefusedGetsItsEvent(t *testing.T) {
+	n := startSlowNode()
+	// The fixed rules need no write, so only the divert fails.
+	n.kernel.Fault = failing("iptables restore")
+	n.expose("198.51.100.1")
+	n.finishOneWrite()
+	for range 4 {
+		if outcome := n.Sync(true); outcome == loop.Settled || n.background.Run() {
+			t.Fatalf("a retry had the outcome %v, or went to the background again", outcome)
+		}
+	}
+	wantWarnings(t, n.Process, "web ProgrammingFailed")
+}
+
+func TestARemovedUDPNodePortLosesItsDivertedFlows(t *testing.T) {
+	n := startSlowNode()
+	dns, endpoints := service("dns", "10.96.0.10"), slice("dns", "10.0.0.1")
+	dns.Spec.Type, dns.Spec.ExternalTrafficPolicy = corev1.ServiceTypeNodePort, corev1.ServiceExternalTrafficPolicyLocal
+	dns.Spec.Ports[0].Protocol, dns.Spec.Ports[0].NodePort, endpoints.Ports[0].Protocol = corev1.ProtocolUDP, 30053, new(corev1.ProtocolUDP)
+	n.NodeAddresses([]netip.Addr{netip.MustParseAddr("192.0.2.1")})
+	n.SetService(dns)
+	n.SetSlice(endpoints)
+	n.Sync(false)
+	n.finishOneWrite()
+
+	var asked []string
+	n.kernel.AskedOfFlows = func(request string) { asked = append(asked, request) }
+	dns = dns.DeepCopy()
+	dns.Spec.Type, dns.Spec.ExternalTrafficPolicy, dns.Spec.Ports[0].NodePort = corev1.ServiceTypeClusterIP, "", 0
+	n.SetService(dns)
+	n.Sync(false)
+	n.finishOneWrite()
+	if !slices.Contains(asked, "clean 192.0.2.1:30053/udp but for [] []") {
+		t.Errorf("conntrack was asked to %q", asked)
 	}
 }

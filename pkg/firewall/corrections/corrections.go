@@ -63,8 +63,9 @@ func (c *Table) Count(t firewall.Treatment, delta int32) {
 		return
 	}
 	for _, e := range elementsFor(t) {
+		c.elements.Count(e, delta)
 		// The first reading finds all that lack.
-		if c.elements.Count(e, delta); c.known || c.written {
+		if c.known || c.written {
 			c.noteIfLacking(e)
 		}
 	}

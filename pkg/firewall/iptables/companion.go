@@ -91,7 +91,7 @@ func (c *Companion) KeepWithoutGate(settings firewall.Settings) {
 func (c *Companion) Replace(settings firewall.Settings, gate bool) error {
 	chains := ruleWriter{family: c.family, node: settings.NodeRules}.besideNftables(c.dropping)
 	if gate {
-		chains = append(chains, gateIn("PREROUTING", settings.Standby), gateIn("OUTPUT", settings.Standby))
+		chains = append(chains, gateIn("PREROUTING", settings), gateIn("OUTPUT", settings))
 	}
 	outcome, err := c.rules.Ensure(chains)
 	if err != nil {
@@ -104,8 +104,8 @@ func (c *Companion) Replace(settings firewall.Settings, gate bool) error {
 }
 
 // gateIn has the name of the iptables firewall's chain, so that a switch keeps the jump in its place. Its ACCEPT keeps hostPort rules off our addresses.
-func gateIn(builtIn string, standby bool) xtables.Chain {
-	return takingFlows(builtIn, standby, rule(labelled(nft.OurPortLabel), labelled(nft.GateLabel), "--set -j ACCEPT"))
+func gateIn(builtIn string, settings firewall.Settings) xtables.Chain {
+	return takingFlows(builtIn, settings, rule(labelled(nft.OurPortLabel), labelled(nft.GateLabel), "--set -j ACCEPT"))
 }
 
 func labelled(label int) string { return "-m connlabel --label " + strconv.Itoa(label) }

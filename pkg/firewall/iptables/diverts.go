@@ -57,11 +57,12 @@ func (f *Firewall) writeDiverts(treatments []firewall.Treatment, adding bool) er
 	}
 	changed := make(map[model.Frontend]model.Views, len(treatments))
 	for _, t := range treatments {
-		if changed[t.Frontend] = (model.Views{}); adding {
-			changed[t.Frontend] = t.Views
+		if !adding {
+			t.Views = model.Views{}
 		}
+		changed[t.Frontend] = t.Views
 	}
-	if f.start != nil && f.enforced {
+	if f.start != nil && f.enforced && !f.divertsFail {
 		f.startWriting(changed)
 		return firewall.ErrPending
 	}
@@ -69,7 +70,9 @@ func (f *Firewall) writeDiverts(treatments []firewall.Treatment, adding bool) er
 	if err != nil {
 		return err
 	}
-	if f.recordDiverts(changed); outcome.Repaired {
+	f.divertsFail = false
+	f.recordDiverts(changed)
+	if outcome.Repaired {
 		f.untold = append(f.untold, rulesChange(true))
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/corrections"
@@ -39,6 +40,8 @@ type Firewall struct {
 	// start is nil until Detach, and background while no write is under way.
 	start      firewall.StartTask
 	background *backgroundWrite
+	// divertsFail keeps writes of diverts out of the background until one succeeds, so that each Service hears of its failure.
+	divertsFail bool
 }
 
 // New returns a firewall that has not touched the kernel yet.
@@ -58,7 +61,7 @@ func (f *Firewall) Preserve(chains []xtables.ChainID) { f.preserved = chains }
 
 // Enforce implements firewall.Firewall.
 func (f *Firewall) Enforce(settings firewall.Settings) ([]firewall.Change, error) {
-	if f.settings == settings && f.Busy() {
+	if f.settings == settings && f.Busy() && time.Since(f.background.began) < patience {
 		// That write keeps the fixed rules too.
 		return nil, nil
 	}
@@ -68,7 +71,8 @@ func (f *Firewall) Enforce(settings firewall.Settings) ([]firewall.Change, error
 
 // Rewrite is Enforce with the same settings as last time.
 func (f *Firewall) Rewrite() ([]firewall.Change, error) {
-	f.collect()
+	// This write undoes a part that a failed one has left.
+	_ = f.Collect()
 	if err := f.ReadDiverts(); err != nil {
 		f.enforced = false
 		return nil, err
@@ -86,7 +90,7 @@ func rulesChange(repair bool) firewall.Change {
 
 // chainsWith returns a function that spells all chains, with some diverts changed. Any goroutine may call it.
 func (f *Firewall) chainsWith(changed map[model.Frontend]model.Views) func() []xtables.Chain {
-	fixed, diverts := ruleWriter{f.kernel.Family, f.settings.NodeRules, f.lowGuards == 0}.chains(f.settings.Standby), f.Diverts()
+	fixed, diverts := ruleWriter{f.kernel.Family, f.settings.NodeRules, f.lowGuards == 0}.chains(f.settings), f.Diverts()
 	for _, id := range f.preserved {
 		fixed = append(fixed, xtables.Chain{ChainID: id, Keep: true})
 	}
@@ -108,7 +112,7 @@ func (f *Firewall) writeRules(changed map[model.Frontend]model.Views) (xtables.O
 // Disturbed implements firewall.Firewall. Looking at the rules starts a process, so a
 // change to anyone's is worth that only where it could let a client past a guard or a policy.
 func (f *Firewall) Disturbed() bool {
-	return !f.Busy() && f.enforced && f.NeedsPolling() && f.kernel.Rules.Changed() || f.corrections.Disturbed()
+	return f.background == nil && f.enforced && f.NeedsPolling() && f.kernel.Rules.Changed() || f.corrections.Disturbed()
 }
 
 // NeedsPolling implements firewall.Firewall.

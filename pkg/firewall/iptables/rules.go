@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/xtables"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
 )
@@ -29,8 +30,8 @@ type ruleWriter struct {
 }
 
 // chains leaves out, on standby, the jumps that take new connections from another proxy.
-func (w ruleWriter) chains(standby bool) []xtables.Chain {
-	return slices.Concat(w.guards(), w.filter(), w.nat(standby), w.masquerading())
+func (w ruleWriter) chains(settings firewall.Settings) []xtables.Chain {
+	return slices.Concat(w.guards(), w.filter(), w.nat(settings), w.masquerading())
 }
 
 func (w ruleWriter) guards() []xtables.Chain {
@@ -79,9 +80,9 @@ func (w ruleWriter) acceptForwarded() []xtables.Chain {
 
 // nat sees the first packet of each flow. It ends in ACCEPT, which keeps
 // hostPort rules, for which every local address is the node's, off our addresses.
-func (w ruleWriter) nat(standby bool) []xtables.Chain {
+func (w ruleWriter) nat(settings firewall.Settings) []xtables.Chain {
 	entry := func(builtIn, next string) xtables.Chain {
-		return takingFlows(builtIn, standby,
+		return takingFlows(builtIn, settings,
 			rule(w.to(serversSet), "-j", next), rule(w.to(entrancesSet), "-j", next), rule(w.match("", claimedSet, "dst"), "-j ACCEPT"))
 	}
 	return []xtables.Chain{entry("PREROUTING", arrivingChain), entry("OUTPUT", leavingChain), w.arriving(), w.leaving()}
@@ -160,10 +161,13 @@ func hooked(table xtables.Table, builtIn string, rules ...string) xtables.Chain 
 
 // takingFlows is the nat chain that a Service's new connection meets first. After a node has gone back to
 // kube-proxy the jump to it exists already, behind kube-proxy's, and must move ahead for the next take-over.
-func takingFlows(builtIn string, standby bool, rules ...string) xtables.Chain {
+func takingFlows(builtIn string, settings firewall.Settings, rules ...string) xtables.Chain {
 	chain := hooked(xtables.NAT, builtIn, rules...)
-	if chain.AheadOf = "KUBE-SERVICES"; standby {
+	switch {
+	case settings.Standby:
 		chain.Place = xtables.NotYet
+	case settings.TakingOver:
+		chain.AheadOf = "KUBE-SERVICES"
 	}
 	return chain
 }

@@ -141,7 +141,7 @@ func (f *Firewall) createSet(name string, shape ipset.Shape) error {
 	}
 	if err = f.kernel.Sets.Destroy(name); err != nil {
 		// Rules that were written for that set hold on to it.
-		f.collect()
+		_ = f.Collect()
 		f.enforced = false
 		if err = f.kernel.Rules.Remove(xtables.IsOurs, xtables.None); err == nil {
 			err = f.kernel.Sets.Destroy(name)

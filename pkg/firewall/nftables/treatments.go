@@ -70,6 +70,9 @@ func (f *Firewall) Remove(treatments []firewall.Treatment) []error { return f.wr
 // Busy implements firewall.Firewall. No write is slow enough for the background.
 func (*Firewall) Busy() bool { return false }
 
+// Collect implements firewall.Firewall.
+func (*Firewall) Collect() error { return nil }
+
 // mostElements is what the replacement of a divert takes.
 const mostElements = 4
 

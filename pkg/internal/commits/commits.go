@@ -4,7 +4,7 @@ package commits
 import (
 	"encoding/binary"
 	"errors"
-	"sync/atomic"
+	"sync"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -12,13 +12,27 @@ import (
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/direct"
 )
 
-var own atomic.Uint32
+var (
+	// mu keeps a reader from seeing a commit of ours that is not counted yet.
+	mu  sync.Mutex
+	own uint32
+)
 
-// Own records a commit that changed our table.
-func Own() { own.Add(1) }
+// Own makes a commit that changes our table, and counts it if it succeeds.
+func Own(commit func() error) error {
+	mu.Lock()
+	defer mu.Unlock()
+	err := commit()
+	if err == nil {
+		own++
+	}
+	return err
+}
 
 // Foreign returns a number that moves with every other commit, those of iptables-nft included.
 func Foreign() (uint32, error) {
+	mu.Lock()
+	defer mu.Unlock()
 	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETGEN, 0)
 	request.AddData(&nl.Nfgenmsg{Version: nl.NFNETLINK_V0})
 	messages, err := request.Execute(unix.NETLINK_NETFILTER, 0)
@@ -29,5 +43,5 @@ func Foreign() (uint32, error) {
 	if id == nil {
 		return 0, errors.New("the kernel gave no nftables generation")
 	}
-	return binary.BigEndian.Uint32(id) - own.Load(), nil
+	return binary.BigEndian.Uint32(id) - own, nil
 }

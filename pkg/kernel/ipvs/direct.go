@@ -157,7 +157,8 @@ func (m genlFamily) readAll(s *direct.Socket, frontends []model.Frontend) ([]Rea
 				reals = append(reals, parseReal(direct.Attribute(attributes, attrDest)))
 			}
 		})
-		switch r.Reals, reals = append(r.Reals, reals...), reals[:0]; {
+		r.Reals, reals = append(r.Reals, reals...), reals[:0]
+		switch {
 		case errors.Is(err, syscall.ESRCH):
 			*r = Reading{}
 		case errors.Is(err, syscall.EINVAL):

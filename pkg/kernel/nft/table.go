@@ -77,10 +77,9 @@ func (t *table) Intact() (intact bool, err error) {
 // commit makes a transaction, and does not take it for another program's.
 func (t *table) commit(send func() error) error {
 	undisturbed := !t.Disturbed()
-	if err := send(); err != nil {
+	if err := commits.Own(send); err != nil {
 		return err
 	}
-	commits.Own()
 	if undisturbed && t.version() == t.seen+1 {
 		t.seen++
 	}
@@ -123,10 +122,7 @@ func (t *table) declare(fill, refill func(*batch)) error {
 	b.deleteTable()
 	b.declare(t.sets)
 	refill(b)
-	if err = b.commit(); err == nil {
-		commits.Own()
-	}
-	return err
+	return commits.Own(b.commit)
 }
 
 func unsupported(err error) bool {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	goiptables "github.com/coreos/go-iptables/iptables"
 
@@ -169,7 +170,14 @@ func (b backend) saveIfUsed() (*listing, error) {
 	return b.save()
 }
 
+// legacyWrites keeps one family from failing on the lock that the other holds.
+var legacyWrites sync.Mutex
+
 func (b backend) restore(script []byte) error {
+	if b.mode == modeLegacy {
+		legacyWrites.Lock()
+		defer legacyWrites.Unlock()
+	}
 	_, err := bounded.Command(script, b.program+"-restore", "--noflush", "--wait="+strconv.Itoa(lockWaitSeconds))
 	return err
 }
