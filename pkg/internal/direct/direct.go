@@ -2,7 +2,9 @@
 //
 // moby/ipvs and vishvananda/netlink take a round trip for each request, and clear
 // 64 KiB for its reply, which costs several times as much as the write itself. They
-// also cut IPVS's weights and totals short. All other calls go through the libraries.
+// also cut IPVS's weights and totals short. mdlayher/netlink batches, but allocates for every
+// attribute and reply: in its place, "make bench" took 1.6 times as long for a cold start at
+// 10,000 Services, and 2.3 times for a restart. All other calls go through the libraries.
 package direct
 
 import (
