@@ -112,6 +112,7 @@ func TestALongListOfRealServersIsReadWhateverWasExpected(t *testing.T) {
 			reals[i] = ipvs.Destination{Frontend: f, Real: ipvs.Real{Addr: netip.AddrPortFrom(k.addr(2), uint16(i+1)), RealOptions: ipvs.RealOptions{Weight: 1}}}
 		}
 		wantErr(t, k.IPVS.Create(ipvs.Server{Frontend: f, Options: ipvs.OptionsFor(k.Family, model.Balancing{Scheduler: "rr"})})[0], nil)
+		t.Cleanup(func() { wantErr(t, k.IPVS.Delete(f)[0], nil) })
 		wantErr(t, errors.Join(k.IPVS.AddReals(reals...)...), nil)
 		for _, expected := range []int{1, len(reals)} {
 			for _, reading := range k.IPVS.Read([]model.Frontend{f, f}, expected) {
