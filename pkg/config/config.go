@@ -51,6 +51,7 @@ type Config struct {
 	VIPBinding             model.Binding
 	Firewall               model.Firewall
 	AllowExternalIPs       bool
+	IgnoreNodeHints        bool
 	// Annotations says that Services may choose their own balancing.
 	Annotations bool
 
@@ -96,9 +97,12 @@ func (c *Config) Plan() plan.Settings {
 		Pods: c.PodDetectors, PodsByNodeCIDR: c.PodsByNodeCIDR,
 		NodePortAddresses: c.NodePortAddresses, Binding: c.VIPBinding, Scheduler: c.Scheduler,
 		MasqueradeAll: c.MasqueradeAll, MasqueradeBit: c.MasqueradeBit, FlowBit: c.FlowBit,
-		IgnoreExternalIPs: !c.AllowExternalIPs, IgnoreAnnotations: !c.Annotations,
+		IgnoreExternalIPs: !c.AllowExternalIPs, IgnoreAnnotations: !c.Annotations, IgnoreNodeHints: c.IgnoreNodeHints,
 	}
 }
+
+// Warnings returns a line for each setting that does not do what it says.
+func (c *Config) Warnings() []string { return c.notices }
 
 // Effective returns a copy of the configuration in kube-proxy's format, with
 // flags and defaults applied.

@@ -136,6 +136,12 @@ func TestNotices(t *testing.T) {
 		{"unused port flag", "--healthz-port=1", "", []string{
 			"--healthz-port has no effect: --healthz-bind-address already has a port (0.0.0.0:10256)",
 		}},
+		{"nothing lost in a written file", "--write-config-to=out " + everyFlag, "", nil},
+		{"lost in a written file", "--write-config-to=out --healthz-port=0 --metrics-port=0 --vip-binding=all", "", []string{
+			"--write-config-to cannot write --healthz-port=0: in a file, healthzBindAddress then takes its default; use flags in place of --config to keep it",
+			"--write-config-to cannot write --metrics-port=0: in a file, metricsBindAddress then takes its default; use flags in place of --config to keep it",
+			"--write-config-to cannot write --vip-binding, which has no field; give it beside --config",
+		}},
 		{"localhost", "--nodeport-addresses=localhost,localhost", "", []string{
 			"--nodeport-addresses lists localhost, but IPVS cannot serve loopback addresses: NodePorts are refused there",
 		}},

@@ -32,6 +32,8 @@ func (l *loader) featureGates() {
 		switch {
 		case name == "AllowServiceExternalIPs":
 			l.out.AllowExternalIPs = on
+		case name == "PreferSameTrafficDistribution":
+			l.out.IgnoreNodeHints = !on
 		case name == "KubeProxyIPVS" && on:
 			// It asks for what this program does anyway.
 		case isLogging:

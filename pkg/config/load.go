@@ -16,6 +16,17 @@ import (
 // validates the result. It changes nothing outside. An error is one line that
 // names the flag or field at fault.
 func (f *Flags) Load() (*Config, error) {
+	return f.load(func(file source) ([]source, error) { return []source{file}, nil })
+}
+
+// LoadEmbedded is Load for the commands that check a configuration before it is installed.
+// It also finds one in a later document of the file, as kubeadm has it, or in a ConfigMap.
+func (f *Flags) LoadEmbedded() (*Config, error) { return f.load(embeddedIn) }
+
+// finder returns the configurations in a file, of which the first counts.
+type finder func(file source) ([]source, error)
+
+func (f *Flags) load(find finder) (*Config, error) {
 	text, err := f.versionText()
 	if err != nil {
 		return nil, err
@@ -23,15 +34,18 @@ func (f *Flags) Load() (*Config, error) {
 	if text != "" {
 		return &Config{PrintVersion: text}, nil
 	}
-	if f.fs.NArg() > 0 {
-		return nil, fmt.Errorf("unexpected argument %q: give every setting as --flag=value", f.fs.Arg(0))
+	for _, argument := range f.fs.Args() {
+		// A template leaves an empty one for a flag that is not set, and kube-proxy ignores it.
+		if argument != "" {
+			return nil, fmt.Errorf("unexpected argument %q: give every setting as --flag=value", argument)
+		}
 	}
 
 	l := &loader{flags: f, out: &Config{file: f.file}}
 	if f.file == "" {
 		l.in = f.config.DeepCopy()
 		l.restoreEmptyFlags()
-	} else if err := l.readFile(); err != nil {
+	} else if err := l.readFile(find); err != nil {
 		return nil, err
 	}
 	l.out.effective = l.in
@@ -49,6 +63,7 @@ func (f *Flags) Load() (*Config, error) {
 	l.featureGates()
 	l.logging()
 	l.noteInert()
+	l.noteUnwritten()
 	if l.err != nil {
 		return nil, l.err
 	}
@@ -95,18 +110,25 @@ func (l *loader) restoreEmptyFlags() {
 }
 
 // readFile takes the settings from the file, and from the few flags that beat it.
-func (l *loader) readFile() error {
+func (l *loader) readFile(find finder) error {
 	f := l.flags
 	data, err := readLimited(f.file)
 	if err != nil {
 		return fmt.Errorf("--config: %w; give the path of a readable %s file", err, configKind)
 	}
-	config, tolerated, err := decode(data)
+	found, err := find(source{f.file, data})
 	if err != nil {
-		return errors.New(oneLine(f.file + ": " + err.Error()))
+		return err
+	}
+	config, tolerated, err := decode(found[0].text)
+	if err != nil {
+		return errors.New(oneLine(found[0].where + ": " + err.Error()))
 	}
 	for _, problem := range tolerated {
-		l.note(oneLine(f.file + ": " + problem))
+		l.note(oneLine(found[0].where + ": " + problem))
+	}
+	for _, other := range found[1:] {
+		l.note(oneLine(other.where + " is ignored: only the first " + configKind + " counts"))
 	}
 	applyDefaults(config)
 	l.in = config

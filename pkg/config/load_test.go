@@ -200,3 +200,12 @@ func TestLoad(t *testing.T) {
 		})
 	}
 }
+
+func TestEmptyArgumentsAreIgnored(t *testing.T) {
+	got, err := loadArgs(t, "", "--ipvs-scheduler=lc", "")
+	if err != nil || got.Scheduler != "lc" {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	_, err = loadArgs(t, "", "stray")
+	expectError(t, err, `unexpected argument "stray"`)
+}

@@ -24,6 +24,7 @@ type Settings struct {
 	MasqueradeBit, FlowBit uint8
 	IgnoreExternalIPs      bool
 	IgnoreAnnotations      bool
+	IgnoreNodeHints        bool
 
 	Binding model.Binding
 

@@ -193,6 +193,9 @@ func TestEndpointSelection(t *testing.T) {
 		"no hint for this zone":           {[]edit{pods("1 forZone=north", "2 forZone=west")}, "[1 2] bound"},
 		"node hints before zone hints":    {[]edit{pods("1 forZone=east forNode=there", "2 forZone=west forNode=here")}, "[2] bound"},
 		"zone hints if no node hint fits": {[]edit{pods("1 forZone=east forNode=a", "2 forZone=west forNode=b")}, "[1] bound"},
+		"zone hints if node hints are off": {[]edit{
+			pods("1 forZone=east forNode=there", "2 forZone=west forNode=here"), func(s *scene) { s.settings.IgnoreNodeHints = true },
+		}, "[1] bound"},
 		"no hints for the terminating":    {[]edit{pods("1 terminating forZone=east", "2 terminating forZone=west")}, "[1 2] bound"},
 		"local ignores hints":             {[]edit{internalLocal, pods("1 here forZone=west", "2 forZone=east")}, "[1h] bound"},
 		"local terminating before remote": {[]edit{internalLocal, pods("1 here terminating", "2")}, "[1h] bound"},

@@ -81,7 +81,7 @@ func (p *planner) clusterSet(all selection) selection {
 	// Hints count only among ready endpoints, if they are complete, and leave this node something.
 	switch ready := usable.chosen; {
 	case !every(ready, isReady):
-	case every(ready, hasNodeHints) && slices.ContainsFunc(ready, p.hintedForNode):
+	case !p.settings.IgnoreNodeHints && every(ready, hasNodeHints) && slices.ContainsFunc(ready, p.hintedForNode):
 		return usable.keep(p.hintedForNode, HintedForOtherNode)
 	case every(ready, hasZoneHints) && slices.ContainsFunc(ready, p.hintedForZone):
 		return usable.keep(p.hintedForZone, HintedForOtherZone)
