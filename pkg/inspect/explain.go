@@ -162,9 +162,15 @@ func (x *explainer) explain(input plan.Input, service *plan.Description, dialled
 
 // why puts a route's cause into words.
 func (x *explainer) why(input plan.Input, dialled *plan.Frontend, cause plan.Cause) string {
-	switch cause {
-	case plan.SourceRanges:
+	if cause == plan.SourceRanges {
 		return fmt.Sprintf("%v is not in the Service's loadBalancerSourceRanges, %v.", x.client.Source, dialled.SourceRanges)
+	}
+	return x.whyUnserved(input.Service.Name, dialled, cause, offeredPorts(input.Slices))
+}
+
+// whyUnserved words the causes that do not depend on the client's address.
+func (in *Inspector) whyUnserved(name model.ServiceName, dialled *plan.Frontend, cause plan.Cause, offered string) string {
+	switch cause {
 	case plan.LocalPolicy:
 		if dialled.Kind == plan.ClusterIP {
 			return "internalTrafficPolicy is Local, and this node has no endpoint that can serve."
@@ -173,17 +179,25 @@ func (x *explainer) why(input plan.Input, dialled *plan.Frontend, cause plan.Cau
 	case plan.ClosedPort:
 		return "This port is an inside view of the Service, which is closed to direct use."
 	case plan.NoEndpoints:
+		family := model.FamilyOf(dialled.Addr)
+		if in.Daemon == nil {
+			return fmt.Sprintf("The files give the Service no endpoints in %v.", family)
+		}
 		return fmt.Sprintf("The Service has no endpoints in %v. Check that its selector matches some pods: kubectl get endpointslices -n %s -l kubernetes.io/service-name=%s",
-			x.family, input.Service.Name.Namespace, input.Service.Name.Name)
+			family, name.Namespace, name.Name)
 	case plan.NoUsableEndpoints:
 		return "None of the Service's endpoints is ready. Check the pods' readiness probes."
 	}
+	return fmt.Sprintf("No EndpointSlice has a %s port named %+q, as the Service's is. Their ports are %s. Make the names and protocols agree, or give the pods the targetPort.",
+		protocolName(dialled.Protocol), dialled.PortName, offered)
+}
+
+func offeredPorts(endpointSlices []*tracker.Slice) string {
 	var offered []tracker.Port
-	for _, slice := range input.Slices {
+	for _, slice := range endpointSlices {
 		offered = append(offered, slice.Ports...)
 	}
-	return fmt.Sprintf("No EndpointSlice has a %s port named %+q, as the Service's is. Their ports are %s. Make the names and protocols agree, or give the pods the targetPort.",
-		protocolName(dialled.Protocol), dialled.PortName, portsOf(offered))
+	return portsOf(offered)
 }
 
 func (x *explainer) notes(dialled *plan.Frontend, client plan.Client, view Frontend) (notes []string) {

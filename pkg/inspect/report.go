@@ -88,8 +88,14 @@ type Frontend struct {
 	InsideView netip.AddrPort `json:"insideView,omitzero"`
 	// VirtualServer is where IPVS balances its other clients. It is absent if that is the Address.
 	VirtualServer netip.AddrPort `json:"virtualServer,omitzero"`
+	// Internal says that it is another frontend's InsideView, which no client can dial.
+	Internal bool `json:"internal,omitempty"`
 	// Fate is that of a connection which is admitted, and not diverted to the InsideView.
+	// For an Internal frontend, it is that of a connection which is diverted to it.
 	Fate plan.Fate `json:"fate"`
+	// Cause and Why say, in a word and in a sentence, why the plan refuses or drops connections to it.
+	Cause plan.Cause `json:"cause,omitempty"`
+	Why   string     `json:"why,omitempty"`
 	// Draining says that the Service no longer has it, and that it stays only for its open connections.
 	Draining bool `json:"draining,omitempty"`
 	// Missing says that the kernel lacks it.

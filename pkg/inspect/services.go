@@ -37,12 +37,18 @@ func (in *Inspector) Services(filter model.ServiceName) ([]Service, error) {
 	for i, name := range names {
 		s := Service{Namespace: name.Namespace, Name: name.Name, Frontends: []Frontend{}}
 		for _, family := range in.Families {
-			description := nodes[family].Describe(in.input(name, family))
+			input := in.input(name, family)
+			description, offered := nodes[family].Describe(input), offeredPorts(input.Slices)
 			s.Problems = inOrder(appendProblems(s.Problems, name, description.Problems))
 			for j := range description.Frontends {
-				f, err := in.frontend(&description.Frontends[j])
+				planned := &description.Frontends[j]
+				f, err := in.frontend(planned)
 				if err != nil {
 					return nil, err
+				}
+				if f.Fate != plan.Served && !f.Internal {
+					f.Cause = planned.Cause()
+					f.Why = in.whyUnserved(name, planned, f.Cause, offered)
 				}
 				s.Frontends = append(s.Frontends, f)
 			}
@@ -66,6 +72,10 @@ func (in *Inspector) frontend(planned *plan.Frontend) (Frontend, error) {
 		Address: planned.AddrPort(), Protocol: protocolName(planned.Protocol), Type: planned.Kind, PortName: planned.PortName,
 		Balancing:  Balancing{b.Scheduler, b.HashPort, b.AffinitySeconds, b.MaxConnections},
 		InsideView: planned.InsideView, VirtualServer: planned.OutsideView, Fate: planned.Fate(), Endpoints: make([]Endpoint, len(planned.Endpoints)),
+	}
+	f.Internal = planned.Kind == plan.InsideView
+	if f.Internal && len(planned.RealServers) > 0 {
+		f.Fate = plan.Served
 	}
 	if planned.Guarded {
 		f.SourceRanges = append([]netip.Prefix{}, planned.SourceRanges...)

@@ -93,6 +93,17 @@ func (f *Frontend) Fate() Fate {
 	return [...]Fate{model.Serve: Served, model.Refuse: Refused, model.Drop: Dropped}[f.Verdict]
 }
 
+// Cause returns why the Fate is not Served, or nothing if it is.
+func (f *Frontend) Cause() Cause {
+	switch f.Verdict {
+	case model.Refuse:
+		return f.causeOfRefusal()
+	case model.Drop:
+		return LocalPolicy
+	}
+	return ""
+}
+
 // Closes reports whether a port that is none of the Service's frontends is refused, because its whole address is claimed.
 func (d *Description) Closes(f model.Frontend) bool {
 	return slices.ContainsFunc(d.Frontends, func(other Frontend) bool { return other.Addr == f.Addr && other.Claim != model.Unclaimed }) &&

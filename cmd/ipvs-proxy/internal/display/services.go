@@ -1,6 +1,7 @@
 package display
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"path"
@@ -35,7 +36,12 @@ func (p *page) services(services []inspect.Service) {
 // serviceRows has a row for each endpoint of each frontend. Excluded ones take -o wide.
 func (p *page) serviceRows(s inspect.Service) (rows []row) {
 	for _, f := range s.Frontends {
-		start := plain(orNone(path.Join(s.Namespace, s.Name)), frontendText(f.Address, f.Protocol), orNone(string(f.Type)), orNone(balancingText(f.Balancing)))
+		frontend := frontendText(f.Address, f.Protocol)
+		if f.Internal {
+			// A space would shift the columns for awk.
+			frontend += "(internal)"
+		}
+		start := plain(orNone(path.Join(s.Namespace, s.Name)), frontend, orNone(string(f.Type)), orNone(balancingText(f.Balancing)))
 		if f.Missing || !slices.ContainsFunc(f.Endpoints, func(e inspect.Endpoint) bool { return e.State.Serves() }) {
 			state := cell{text: string(f.Fate), colour: red}
 			if f.Missing {
@@ -43,7 +49,7 @@ func (p *page) serviceRows(s inspect.Service) (rows []row) {
 			} else if f.Draining {
 				state = cell{text: "removed", colour: yellow}
 			}
-			rows = append(rows, slices.Concat(start, plain(orNone(""), "-", "-", "-", "-"), row{state}, plain("-", "-", "-")))
+			rows = append(rows, slices.Concat(start, plain(orNone(""), "-", "-", "-", "-"), row{state}, plain("-", "-", cmp.Or(string(f.Cause), "-"))))
 		}
 		for _, e := range f.Endpoints {
 			if e.State != inspect.Excluded || p.wide {
