@@ -35,7 +35,7 @@ It needs no running proxy. If there is one, and no settings are given, it takes 
 				return err
 			}
 		}
-		cfg, err := flags.Load()
+		cfg, err := loadSettings(cmd, flags)
 		if err != nil {
 			return err
 		}

@@ -77,6 +77,18 @@ func proxyFlags(cmd *cobra.Command, names ...string) (*config.Flags, *pflag.Flag
 	return flags, all
 }
 
+// loadSettings is for a command that checks the proxy's settings, and so passes on its warnings.
+func loadSettings(cmd *cobra.Command, flags *config.Flags) (*config.Config, error) {
+	cfg, err := flags.LoadEmbedded()
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range cfg.Warnings() {
+		complain(cmd, warning)
+	}
+	return cfg, nil
+}
+
 // arguments checks the number of a command's arguments.
 func arguments(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {

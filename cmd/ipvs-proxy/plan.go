@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -19,7 +20,8 @@ func newPlan() *cobra.Command {
 		Short: "Show what a node would program for the Services and EndpointSlices in some files",
 		Long: fmt.Sprintf(`Show what a node would program for the Services and EndpointSlices in some files.
 It needs no cluster and no privilege, and exits with 1 if an annotation or an object is wrong.
-A file is YAML or JSON, of at most %d MiB. The Node of that name is used too, and other kinds are skipped.`, manifest.MaxSize>>20),
+A file is YAML or JSON, of at most %d MiB. Endpoints and the Node of that name are used too, and other kinds are skipped.
+What it assumes, and why a frontend is not served, goes to standard error.`, manifest.MaxSize>>20),
 		Example: `  # Check a chart's annotations in CI
   helm template ./chart | ipvs-proxy plan -f - --node any
 
@@ -37,7 +39,7 @@ A file is YAML or JSON, of at most %d MiB. The Node of that name is used too, an
 		if err := all.Set("hostname-override", *node); err != nil {
 			return err
 		}
-		cfg, err := flags.Load()
+		cfg, err := loadSettings(cmd, flags)
 		if err != nil {
 			return err
 		}
@@ -45,22 +47,38 @@ A file is YAML or JSON, of at most %d MiB. The Node of that name is used too, an
 		if err != nil {
 			return err
 		}
-		cluster, notes := objects.Cluster(cfg.NodeName)
-		for _, note := range notes {
-			complain(cmd, note)
-		}
-		for _, rejected := range objects.Rejected {
-			complain(cmd, rejected.Error())
-		}
+		cluster := objects.Cluster(cfg.NodeName)
 		families := model.Families()
 		services, err := (&inspect.Inspector{Settings: new(cfg.Plan()), Tracker: cluster, Families: families[:]}).Services(model.ServiceName{})
 		if err != nil {
 			return err
 		}
-		wrong := len(objects.Rejected) > 0 || slices.ContainsFunc(services, func(s inspect.Service) bool { return len(s.Problems) > 0 })
+		noteFrontends(&objects.Notes, services)
+		for _, note := range objects.Notes.Lines() {
+			complain(cmd, note)
+		}
+		for _, mistake := range objects.Mistakes {
+			complain(cmd, mistake.Error())
+		}
+		wrong := len(objects.Mistakes) > 0 || slices.ContainsFunc(services, func(s inspect.Service) bool { return len(s.Problems) > 0 })
 		return foundUnless(!wrong, o.printer().Services(services))
 	}
 	return cmd
+}
+
+// noteFrontends says what the table has no room for, since there is no proxy to ask with "explain".
+func noteFrontends(notes *manifest.Notes, services []inspect.Service) {
+	for _, s := range services {
+		name := s.Namespace + "/" + s.Name
+		for _, f := range s.Frontends {
+			switch {
+			case f.Internal:
+				notes.Add("An internal frontend is a spare port that the proxy diverts pods and the node to, and that no client dials", name)
+			case f.Why != "":
+				notes.Add(fmt.Sprintf("Connections are %s: %s", f.Fate, strings.TrimSuffix(f.Why, ".")), name)
+			}
+		}
+	}
 }
 
 func readFiles(cmd *cobra.Command, paths []string) (*manifest.Objects, error) {

@@ -70,7 +70,7 @@ func TestPlanAppliesDefaultsAndReportsMistakes(t *testing.T) {
 	run(t, "just: text", withShop).want(t, 1, `document 1: it is not a Kubernetes object`, `^shop/web .* ready`)
 	run(t, service("name: a", "")+"---\nkind: [", planStdin).want(t, 2, `standard input, document 2: .* correct its syntax`)
 	run(t, strings.Repeat("#", manifest.MaxSize+1), planStdin).want(t, 2, `standard input is larger than 32 MiB`)
-	run(t, "", planStdin+" -o json").want(t, 0, `"items": \[\]`)
+	run(t, "{apiVersion: v1, kind: List, items: []}", planStdin+" -o json").want(t, 0, `"items": \[\]`)
 }
 
 func TestTextFromTheClusterCannotControlATerminal(t *testing.T) {

@@ -1,5 +1,5 @@
-// Package manifest reads Services, EndpointSlices and Nodes from files, as a
-// stand-in for the API server.
+// Package manifest reads Services, EndpointSlices, Endpoints and Nodes from files,
+// as a stand-in for the API server.
 package manifest
 
 import (
@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	kubejson "k8s.io/apimachinery/pkg/util/json"
+	kubejson "sigs.k8s.io/json"
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/yamlsize"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/model"
@@ -24,17 +24,20 @@ const MaxSize = 32 << 20
 
 // Objects are those of the files read so far. Of two with one name, the later counts.
 type Objects struct {
-	services map[model.ServiceName]*corev1.Service
-	slices   map[model.ServiceName]*discoveryv1.EndpointSlice
-	nodes    map[model.ServiceName]*corev1.Node
-	// Rejected says why each object that was left out could not be read.
-	Rejected []error
+	services  map[model.ServiceName]*corev1.Service
+	slices    map[model.ServiceName]*discoveryv1.EndpointSlice
+	nodes     map[model.ServiceName]*corev1.Node
+	endpoints map[model.ServiceName]*legacyEndpoints
+	// Mistakes are what a cluster would refuse.
+	Mistakes []error
+	Notes    Notes
 }
 
 // New returns no objects.
 func New() *Objects {
 	return &Objects{
-		services: map[model.ServiceName]*corev1.Service{}, slices: map[model.ServiceName]*discoveryv1.EndpointSlice{}, nodes: map[model.ServiceName]*corev1.Node{},
+		services: map[model.ServiceName]*corev1.Service{}, slices: map[model.ServiceName]*discoveryv1.EndpointSlice{},
+		nodes: map[model.ServiceName]*corev1.Node{}, endpoints: map[model.ServiceName]*legacyEndpoints{},
 	}
 }
 
@@ -47,8 +50,12 @@ func (o *Objects) Read(name string, file io.Reader) error {
 	case len(content) > MaxSize:
 		return fmt.Errorf("%s is larger than %d MiB: split it, and give -f for each part", name, MaxSize>>20)
 	}
-	number := 0
-	for document, err := range documents(content) {
+	text, err := textOf(content)
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	number, isEmpty := 0, true
+	for document, err := range documents(text) {
 		number++
 		where := fmt.Sprintf("%s, document %d", name, number)
 		switch {
@@ -57,65 +64,81 @@ func (o *Objects) Read(name string, file io.Reader) error {
 		case err != nil:
 			return fmt.Errorf("%s: %w: correct its syntax", where, err)
 		}
-		o.add(where, document, metav1.TypeMeta{}, 0)
+		if string(document.json) != "null" && !isHelmPreamble(document.json) {
+			isEmpty = false
+			o.add(where, document, metav1.TypeMeta{}, 0)
+		}
+	}
+	if isEmpty {
+		o.report(name, errors.New("it has no objects: check the command that wrote it"))
 	}
 	return nil
+}
+
+func (o *Objects) report(where string, mistakes ...error) {
+	for _, mistake := range mistakes {
+		o.Mistakes = append(o.Mistakes, fmt.Errorf("%s: %w", where, mistake))
+	}
+}
+
+// head is what tells a document's type.
+type head struct {
+	metav1.TypeMeta
+	Items json.RawMessage `json:"items"`
+}
+
+// add takes the type that a typed list implies for its items.
+func (o *Objects) add(where string, in document, implied metav1.TypeMeta, nesting int) {
+	var h head
+	repeated, err := kubejson.UnmarshalStrict(in.json, &h, kubejson.DisallowDuplicateFields)
+	// This holds for every kind, since the last "kind" may hide a Service before it.
+	if err := cmp.Or(repeatedKey(in.yaml), errors.Join(repeated...)); err != nil {
+		o.report(where, fmt.Errorf(`%w: put a "---" line between objects, and give each key once`, err))
+		return
+	}
+	typ := metav1.TypeMeta{Kind: cmp.Or(h.Kind, implied.Kind), APIVersion: cmp.Or(h.APIVersion, implied.APIVersion)}
+	switch {
+	case err != nil || typ.Kind == "" || typ.APIVersion == "":
+		o.report(where, errors.New("it is not a Kubernetes object: give it an apiVersion and a kind"))
+	case strings.HasSuffix(typ.Kind, "List") && (h.Items != nil || ourGroups().Recognizes(typ.GroupVersionKind())):
+		o.addList(where, in, typ, nesting)
+	case typ == serviceType:
+		o.report(where, decode(o.services, in, validateService, &o.Notes)...)
+	case typ == sliceType:
+		o.report(where, decode(o.slices, in, validateSlice, &o.Notes)...)
+	case typ == endpointsType:
+		o.report(where, decode(o.endpoints, in, validateEndpoints, &o.Notes)...)
+	case typ == nodeType:
+		o.report(where, decode(o.nodes, in, validateNode, &o.Notes)...)
+	default:
+		if err := checkSkipped(typ); err != nil {
+			o.report(where, err)
+		}
+	}
 }
 
 // maxNesting bounds lists within lists, each of which is decoded anew.
 const maxNesting = 3
 
-// add takes the type that a typed list implies for its items.
-func (o *Objects) add(where string, document json.RawMessage, implied metav1.TypeMeta, nesting int) {
-	if len(document) == 0 || string(document) == "null" {
+func (o *Objects) addList(where string, in document, typ metav1.TypeMeta, nesting int) {
+	if nesting == maxNesting {
+		o.report(where, errors.New("its lists are nested too deeply: put the objects in one List"))
 		return
 	}
-	var head struct {
+	var list struct {
 		metav1.TypeMeta
-		Items json.RawMessage `json:"items"`
+		Metadata json.RawMessage   `json:"metadata"`
+		Items    []json.RawMessage `json:"items"`
 	}
-	err := kubejson.Unmarshal(document, &head)
-	kind, version := cmp.Or(head.Kind, implied.Kind), cmp.Or(head.APIVersion, implied.APIVersion)
-	switch itemKind, isList := strings.CutSuffix(kind, "List"); {
-	case err != nil || kind == "" || version == "":
-		err = errors.New("it is not a Kubernetes object: give it an apiVersion and a kind")
-	case isList && head.Items != nil && nesting == maxNesting:
-		err = errors.New("its lists are nested too deeply: put the objects in one List")
-	case isList && head.Items != nil:
-		var items []json.RawMessage
-		err = kubejson.Unmarshal(head.Items, &items)
-		for i, item := range items {
-			o.add(fmt.Sprintf("%s, item %d", where, i+1), item, metav1.TypeMeta{APIVersion: version, Kind: itemKind}, nesting+1)
-		}
-	case kind == "Service" && version == "v1":
-		err = decode(o.services, document)
-	case kind == "Node" && version == "v1":
-		err = decode(o.nodes, document)
-	case kind == "EndpointSlice" && version == discoveryv1.SchemeGroupVersion.String():
-		err = decode(o.slices, document)
-	case kind == "EndpointSlice" && strings.HasPrefix(version, discoveryv1.GroupName):
-		err = fmt.Errorf("%+q is no longer served: use %v", version, discoveryv1.SchemeGroupVersion)
-	}
+	unknown, err := kubejson.UnmarshalStrict(in.json, &list)
 	if err != nil {
-		o.Rejected = append(o.Rejected, fmt.Errorf("%s: %w", where, err))
+		o.report(where, fmt.Errorf("%w: make its items a list", err))
 	}
-}
-
-// decode tolerates unknown fields, since the file may be from a newer cluster.
-func decode[Full any, Object interface {
-	*Full
-	metav1.Object
-}](into map[model.ServiceName]Object, document json.RawMessage) error {
-	object := Object(new(Full))
-	if err := kubejson.Unmarshal(document, object); err != nil {
-		return fmt.Errorf("%+q: %w: correct that field; the values of annotations and labels need quotes", object.GetName(), err)
+	o.report(where, unknown...)
+	typ.Kind = strings.TrimSuffix(typ.Kind, "List")
+	for i, item := range list.Items {
+		if string(item) != "null" {
+			o.add(fmt.Sprintf("%s, item %d", where, i+1), document{item, itemNode(in.yaml, i)}, typ, nesting+1)
+		}
 	}
-	name := object.GetName()
-	if name == "" && object.GetGenerateName() == "" {
-		return errors.New("it has no name: give it a metadata.name")
-	}
-	object.SetName(cmp.Or(name, fmt.Sprint(object.GetGenerateName(), len(into))))
-	object.SetNamespace(cmp.Or(object.GetNamespace(), metav1.NamespaceDefault))
-	into[model.ServiceName{Namespace: object.GetNamespace(), Name: object.GetName()}] = object
-	return nil
 }

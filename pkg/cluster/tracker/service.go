@@ -181,15 +181,19 @@ func (e *External) invalid(what, text string) {
 	}
 }
 
-// parseAddr takes the leading zeros that older objects may have, and refuses
-// addresses that mean something else on every node, such as loopback.
+// parseAddr takes the leading zeros that older objects may have, and reports whether the address is usable.
 func parseAddr(text string) (netip.Addr, bool) {
 	addr, err := netip.ParseAddr(text)
 	if err != nil {
 		addr, _ = netip.AddrFromSlice(netutils.ParseIPSloppy(strings.TrimSpace(text)))
 	}
 	addr = addr.Unmap()
-	return addr, addr.Zone() == "" && (addr.IsGlobalUnicast() || addr.Is4() && addr.IsLinkLocalUnicast())
+	return addr, IsUsable(addr)
+}
+
+// IsUsable is false for an address that means something else on every node, such as loopback.
+func IsUsable(addr netip.Addr) bool {
+	return addr.Zone() == "" && (addr.IsGlobalUnicast() || addr.Is4() && addr.IsLinkLocalUnicast())
 }
 
 // portNumber is 0 for a number that is no port.
