@@ -6,6 +6,7 @@
 #   BENCH_ROWS=cold,change,new,burst,sustained,restart,memory,idle,local,cleanup,large,slow-pod
 #   BENCH_SMALL_ROWS=cold,change,new
 #                            those of the rows that are measured below the largest size too
+#   BENCH_PEER_ROWS=         those of the rows that kube-proxy is measured in too; all by default
 #   BENCH_START_LIMIT=90s,@large=20s
 #                            a peer's time for a cold start; if it fails, its other rows are not reached
 #   BENCH_WAIT_LIMIT=90s     a peer's time for any other one wait

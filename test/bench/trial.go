@@ -78,7 +78,9 @@ func (tr *trial) name() string {
 	return fmt.Sprint(tr.proxy, "-", tr.size)
 }
 
-func (tr *trial) wants(row results.Row) bool { return slices.Contains(tr.RowsAt(tr.size), row) }
+func (tr *trial) wants(row results.Row) bool {
+	return slices.Contains(tr.RowsAt(tr.size), row) && (!tr.proxy.IsPeer() || slices.Contains(tr.PeerRows, row))
+}
 
 func (tr *trial) steps() []step {
 	return slices.DeleteFunc(slices.Clone(steps), func(s step) bool {

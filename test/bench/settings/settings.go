@@ -23,6 +23,8 @@ type Settings struct {
 	Proxies []results.Proxy
 	// Rows are measured at the largest size, and SmallRows at the others.
 	Rows, SmallRows []results.Row
+	// PeerRows are those of either that kube-proxy is measured in too.
+	PeerRows []results.Row
 	// StartLimit bounds a cold start, WaitLimit any other wait, and Budget all
 	// that one program does at one size.
 	StartLimit, WaitLimit, Budget Limit
@@ -47,7 +49,7 @@ var (
 // Parse reads the settings from an environment, as os.Environ returns it.
 func Parse(environment []string) (Settings, error) {
 	s := Settings{
-		Sizes: []int{100, 2000}, Proxies: results.Proxies(), Rows: rows, SmallRows: smallRows,
+		Sizes: []int{100, 2000}, Proxies: results.Proxies(), Rows: rows, SmallRows: smallRows, PeerRows: rows,
 		StartLimit: Limit{{Time: 90 * time.Second}, {Size: new(results.LargeSize), Time: 20 * time.Second}},
 		WaitLimit:  Limit{{Time: 90 * time.Second}},
 		Budget:     Limit{{Time: 90 * time.Second}, {Size: new(100), Time: 45 * time.Second}},
@@ -79,6 +81,8 @@ func (s *Settings) set(name, value string) (err error) {
 		s.Rows, err = list(value, oneOf(rows))
 	case "BENCH_SMALL_ROWS":
 		s.SmallRows, err = list(value, oneOf(rows))
+	case "BENCH_PEER_ROWS":
+		s.PeerRows, err = list(value, oneOf(rows))
 	case "BENCH_START_LIMIT":
 		err = s.StartLimit.extend(value)
 	case "BENCH_WAIT_LIMIT":
