@@ -15,6 +15,7 @@ import (
 
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/config"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/firewall/choice"
+	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/bounded"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/internal/privileges"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/ipvs"
 	"github.com/ipvs-proxy/ipvs-proxy/pkg/kernel/sysctl"
@@ -32,6 +33,9 @@ func checkIPVS(cfg *config.Config) (*ipvs.Kernel, error) {
 	}
 	table := ipvs.New()
 	found, err := table.HasScheduler(cfg.Scheduler)
+	if errors.Is(err, bounded.ErrStuck) {
+		return nil, fmt.Errorf("cannot use IPVS (%w): the kernel may still be loading the module %s, so start the proxy again", err, cfg.Scheduler.Module())
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot use IPVS (%w): run as root, in the host's network and user namespaces", err)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -26,6 +27,8 @@ func listing(t *testing.T, n *lab.Node, frontends lab.Frontends, pod *lab.Host) 
 }
 
 func TestDrainingUnderEveryScheduler(t *testing.T) {
+	// These two keep state in every namespace, so loading them waits for all that other tests have ended to be freed.
+	check(t, exec.Command("modprobe", "-a", "ip_vs_lblc", "ip_vs_lblcr").Run())
 	t.Parallel()
 	c := lab.NewCluster(t, lab.ClusterOptions{})
 	leaves, stays := c.B.Pods[0], c.B.Pods[1]
