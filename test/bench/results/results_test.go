@@ -21,6 +21,7 @@ func TestVerdictsAndRatios(t *testing.T) {
 		"at the limit":              {within, exact(4), exact(2), undecided, "2×"},
 		"just under the limit":      {within, &Figure{Value: 37, Noise: 2}, &Figure{Value: 20, Noise: 1}, undecided, "1.85×"},
 		"under it beyond the noise": {within, &Figure{Value: 35, Noise: 2}, &Figure{Value: 20, Noise: 1}, met, "1.75×"},
+		"a tail just under it":      {within, &Figure{Row: Sustained, Value: 4}, &Figure{Row: Sustained, Value: 5}, undecided, "0.8×"},
 		"over the limit":            {within, exact(4.1), exact(2), missed, "2.05×"},
 		"faster":                    {faster, exact(0.01), exact(61), met, "6,100× less"},
 		"not fast enough":           {faster, exact(1), exact(5), missed, "5× less"},

@@ -109,7 +109,13 @@ func (t target) judge(ours, other *Figure) verdict {
 }
 
 // noise is the spread of the samples. A figure from a single one is trusted to within a fifth.
-func (f *Figure) noise() float64 { return cmp.Or(f.Noise, f.Value/5) }
+func (f *Figure) noise() float64 {
+	if f.Row == Sustained {
+		// One stall of the machine decides a 99th percentile, even the floor's.
+		return f.Value * 3 / 4
+	}
+	return cmp.Or(f.Noise, f.Value/5)
+}
 
 // ratio compares two figures in the direction in which the target is worded.
 func (t target) ratio(ours, other *Figure) string {
